@@ -6,7 +6,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import ptheta
 from ptheta.api.catalogue import MODELS
+from ptheta.data.table import Table
 
 QUICK = {
     "GaussianMixture": {"n_components": 3},
@@ -43,7 +45,33 @@ mixed_scoring_models = models_where(
 )
 
 
+class _AsTableModel:
+    """A classifier under the contract of all models. Its label is `job`, or one that it hides."""
+
+    def fit(self, X, y=None, sample_weight=None):
+        table = Table.of(X)
+        return super().fit(
+            X, "job" if "job" in table.names else np.arange(table.n_rows) % 2 > 0, sample_weight
+        )
+
+    def sample(self, *arguments, **options):
+        rows = super().sample(*arguments, **options)
+        return rows if self.target_ == "job" else Table(rows).without(self._position).source
+
+    def score(self, X, y=None):
+        return self.score_samples(X).mean()
+
+
+class NaiveBayes(_AsTableModel, ptheta.NaiveBayes):
+    pass
+
+
+class AODE(_AsTableModel, ptheta.AODE):
+    pass
+
+
 def quick(family, **arguments):
+    family = {ptheta.NaiveBayes: NaiveBayes, ptheta.AODE: AODE}.get(family, family)
     return family(**{"random_state": 0, **QUICK.get(family.__name__, {}), **arguments})
 
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from ptheta import distributions as distributions
     from ptheta import flows as flows
+    from ptheta import information as information
     from ptheta.api.catalogue import load as load
     from ptheta.api.choosing import compare as compare
     from ptheta.api.choosing import fit as fit
@@ -25,13 +26,18 @@ if TYPE_CHECKING:
     from ptheta.models.autoregressive.nade import NADE as NADE
     from ptheta.models.boltzmann.models import RBM as RBM
     from ptheta.models.boltzmann.models import BoltzmannMachine as BoltzmannMachine
+    from ptheta.models.classifiers.aode import AODE as AODE
+    from ptheta.models.classifiers.joint import BayesClassifier as BayesClassifier
+    from ptheta.models.classifiers.naive_bayes import NaiveBayes as NaiveBayes
     from ptheta.models.flows.flow import NormalizingFlow as NormalizingFlow
     from ptheta.models.mixtures.gaussian import GaussianMixture as GaussianMixture
     from ptheta.models.mixtures.mixture import Independent as Independent
     from ptheta.models.mixtures.mixture import Mixture as Mixture
 
 _HOMES = {
+    "AODE": "models.classifiers.aode",
     "Autoencoder": "models.autoencoders.models",
+    "BayesClassifier": "models.classifiers.joint",
     "BoltzmannMachine": "models.boltzmann.models",
     "Evaluation": "api.evaluation.result",
     "GAN": "models.adversarial.gan",
@@ -40,6 +46,7 @@ _HOMES = {
     "Leaderboard": "api.leaderboard",
     "Mixture": "models.mixtures.mixture",
     "NADE": "models.autoregressive.nade",
+    "NaiveBayes": "models.classifiers.naive_bayes",
     "NormalizingFlow": "models.flows.flow",
     "PthetaError": "core.errors",
     "RBM": "models.boltzmann.models",
@@ -53,12 +60,12 @@ _HOMES = {
     "write": "data.writing",
 }
 
-__all__ = [*_HOMES, "distributions"]
+__all__ = [*_HOMES, "distributions", "information"]
 __version__ = "0.1.0"
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("distributions", "flows"):
+    if name in ("distributions", "flows", "information"):
         return import_module(f"ptheta.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'ptheta' has no attribute {name!r}")

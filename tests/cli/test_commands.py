@@ -72,9 +72,44 @@ def test_every_model_is_reachable(family, shell):
         f"--set {name}={str(value).replace(' ', '')}"
         for name, value in QUICK.get(family.__name__, {}).items()
     )
+    settings += " --target job" * family.abilities.supervised
     shell(f"fit own.parquet -o own.ptheta --model {shell_name(family)} {settings}")
     assert type(ptheta.load("own.ptheta")) is family
     assert shell("inspect own.ptheta").out.startswith(family.__name__)
+
+
+@pytest.mark.parametrize("name", ["naive-bayes", "aode", "mixture"])
+def test_predict_adds_pythons_classes_and_their_reasons(shell, name):
+    shell(f"fit people.csv --target job --model {name} -o labels --seed 0")
+    people(50, seed=1).drop(columns="job").to_csv("new.csv", index=False)
+    rows, model = frame(shell("predict labels new.csv --explain").out), ptheta.load("labels")
+    np.testing.assert_allclose(
+        rows[["p_clerk", "p_miner", "p_none"]], model.predict_proba(people(50, 1))
+    )
+    assert rows["prediction"].tolist() == model.predict(people(50, 1)).tolist()
+    assert {"against", "evidence_height"} <= set(rows)
+    assert set(frame(shell("sample labels -n 9 --balance job").out)["job"].value_counts()) == {3}
+
+
+def test_any_model_predicts_a_column_that_is_named(shell):
+    assert "--target" in shell("predict model people.csv", status=1).err
+    assert "--target" in shell("fit people.csv --model aode", status=1).err
+    assert "p_True" in frame(shell("predict model people.csv --target member").out)
+    rows = frame(shell("predict model people.csv --target weight").out)
+    assert rows["prediction"].corr(rows["weight"]) > 0.7
+    out = shell("compare people.csv --target member --model aode").out
+    assert "log loss" in out and "LogisticRegression" in out
+
+
+def test_divergence_checks_files_and_models_for_drift(shell):
+    later = people(400, seed=1)
+    later.to_csv("same.csv", index=False)
+    later.assign(age=later["age"] + 15).to_csv("older.csv", index=False)
+    assert shell("divergence people.csv same.csv --check --seed 0").out.startswith("No difference")
+    out = shell("divergence people.csv older.csv --check --seed 0", status=3).out
+    assert out.splitlines()[7].split()[::2][:2] == ["age", "yes"]
+    shell("fit older.csv --model independent")
+    assert "Monte Carlo" in shell("divergence older.ptheta older.ptheta").out
 
 
 def test_sample_obeys_conditions_and_seeds(shell):

@@ -32,9 +32,11 @@ RANDOM_STARTS = {
     "check_sample_weight_equivalence_on_dense_data": "a random start depends on the rows' order"
 }
 RANDOM_BATCHES = dict.fromkeys(RANDOM_STARTS, "weights equal repeated rows only in expectation")
-EXCEPTIONS = {"GaussianMixture": RANDOM_STARTS, "Mixture": RANDOM_STARTS} | {
-    family.__name__: RANDOM_BATCHES for family in MODELS if family.abilities.neural
-}
+EXCEPTIONS = {
+    "GaussianMixture": RANDOM_STARTS,
+    "Mixture": RANDOM_STARTS,
+    "BayesClassifier": RANDOM_STARTS,
+} | {family.__name__: RANDOM_BATCHES for family in MODELS if family.abilities.neural}
 NO_SCORE = dict.fromkeys(
     [
         "check_fit_score_takes_y",
@@ -49,7 +51,8 @@ EXCEPTIONS |= dict.fromkeys(["Autoencoder", "GAN"], RANDOM_BATCHES | NO_SCORE)
 
 
 @parametrize_with_checks(
-    [quick(family) for family in MODELS],
+    [family() if family.abilities.supervised else quick(family) for family in MODELS]
+    + [ptheta.NaiveBayes("gaussian"), ptheta.BayesClassifier(ptheta.Mixture(4), random_state=0)],
     expected_failed_checks=lambda model: EXCEPTIONS.get(type(model).__name__, {}),
     xfail_strict=False,
 )

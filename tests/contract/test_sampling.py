@@ -228,7 +228,11 @@ def test_conditional_describes_what_impute_draws(family, column):
 def test_a_guess_follows_the_rest_of_its_row(family):
     rows = table_for(family, 300, seed=5)
     errors = fitted(family).impute(rows.assign(weight=np.nan))["weight"] - rows["weight"]
-    assert np.sqrt((errors**2).mean()) < 0.85 * rows["weight"].std() or family is ptheta.Independent
+    # A classifier sees the rest of the row only through its label, or in bins cut for that.
+    share = 0.98 if family.abilities.supervised else 0.85
+    assert (
+        np.sqrt((errors**2).mean()) < share * rows["weight"].std() or family is ptheta.Independent
+    )
 
 
 @mixed_models

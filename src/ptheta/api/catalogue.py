@@ -2,13 +2,20 @@
 
 import re
 
+from sklearn.base import clone
+
 from ptheta.core.atomic import PathLike
 from ptheta.core.errors import ModelFileError, SettingError, first_line, suggest
 from ptheta.core.model_file import read_model_file
+from ptheta.data.storage import Name
 from ptheta.models.adversarial.gan import GAN
 from ptheta.models.autoencoders.models import VAE, Autoencoder
 from ptheta.models.autoregressive.nade import NADE
 from ptheta.models.boltzmann.models import RBM, BoltzmannMachine
+from ptheta.models.classifiers.aode import AODE
+from ptheta.models.classifiers.joint import BayesClassifier
+from ptheta.models.classifiers.naive_bayes import NaiveBayes
+from ptheta.models.contract import Saved
 from ptheta.models.flows.flow import NormalizingFlow
 from ptheta.models.mixtures.gaussian import GaussianMixture
 from ptheta.models.mixtures.mixture import Independent, Mixture
@@ -18,6 +25,8 @@ MODELS: tuple[type[TableModel], ...] = (
     Independent,
     GaussianMixture,
     Mixture,
+    NaiveBayes,
+    AODE,
     NADE,
     NormalizingFlow,
     VAE,
@@ -39,8 +48,13 @@ def model_named(name: str) -> type[TableModel]:
         if model.__name__.lower() == wanted:
             return model
     names = [shell_name(model) for model in MODELS]
-    alike = [own for own in names if name.lower() in own]
-    raise SettingError(f"There is no model {name!r}. {suggest(name, alike or names)}")
+    raise SettingError(f"There is no model {name!r}. {suggest(name, names)}")
+
+
+def for_target(model: TableModel, target: Name) -> TableModel:
+    """An unfitted model as a classifier of one column."""
+    classifier = clone(model) if model.abilities.supervised else BayesClassifier(model)
+    return classifier.set_params(target=target)
 
 
 def load(path: PathLike) -> TableModel:
@@ -51,11 +65,9 @@ def load(path: PathLike) -> TableModel:
             f"{path} is a checkpoint, not a model. Run the same fit again to resume from it."
         )
     try:
-        model = model_named(header["model"])._restore(header, arrays)
-        model._require_fitted()
+        return Saved.of_file(header, arrays).restored()
     except (AttributeError, LookupError, TypeError, ValueError) as error:
         raise ModelFileError(
             f"{path} holds something that this release does not know ({first_line(error)}). "
             "Upgrade ptheta."
         ) from error
-    return model

@@ -8,17 +8,17 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ptheta.api.catalogue import model_named
+from ptheta.api.catalogue import for_target, load, model_named
 from ptheta.core.atomic import PathLike
 from ptheta.core.errors import DataError, SettingError, suggest
-from ptheta.data.columns import Levels
+from ptheta.data.columns import Levels, separate_values
 from ptheta.data.formats import DELIMITED, format_of
-from ptheta.data.inference import ColumnTypes
 from ptheta.data.reading import Wishes, read, read_as_wished
 from ptheta.data.schema import match_name
 from ptheta.data.storage import Name
 from ptheta.data.text import GAP_WORDS, is_text
 from ptheta.data.writing import write_table
+from ptheta.models.classifiers.base import Classifier
 from ptheta.models.table_model import TableModel
 
 
@@ -32,8 +32,10 @@ def parse_types(texts: Iterable[str]) -> dict[Name, str] | None:
     return {name: kind.strip().lower() for name, _, kind in pairs} or None
 
 
-def configured_model(name: str, settings: Iterable[str], **common: Any) -> TableModel:
-    """A model by name, with arguments written as `name=value`."""
+def configured_model(
+    name: str, settings: Iterable[str], target: Name = None, **common: Any
+) -> TableModel:
+    """A model by name, with arguments written as `name=value`; a classifier if given a target."""
     model = model_named(name)(**common)
     for key, mark, text in (setting.partition("=") for setting in settings):
         key = key.strip().replace("-", "_")
@@ -43,7 +45,9 @@ def configured_model(name: str, settings: Iterable[str], **common: Any) -> Table
                 f"{suggest(key, model.get_params())}"
             )
         model.set_params(**{key: _setting(key, text)})
-    return model
+    if target is None and model.abilities.supervised and model.get_params()["target"] is None:
+        raise SettingError(f"{type(model).__name__} is a classifier. Name its label with --target.")
+    return model if target is None else for_target(model, target)
 
 
 def _setting(key: str, text: str) -> Any:
@@ -55,12 +59,16 @@ def _setting(key: str, text: str) -> Any:
 
 
 def read_training(
-    path: PathLike, encoding: str, column_types: ColumnTypes, weight_column: str | None = None
+    path: PathLike,
+    encoding: str,
+    column_types: dict[Name, str] | None,
+    weight_column: str | None = None,
+    target: Name = None,
 ) -> tuple[Any, Any]:
     """The rows to learn from, and their weights."""
     labels = [
         name for name, kind in (column_types or {}).items() if kind in ("categorical", "identifier")
-    ]
+    ] + [target] * (target is not None)
     data = read_as_wished(path, encoding, Wishes(labels, keeps_spellings=True))
     for at in (
         {match_name(name, list(data.columns)) for name in labels} - {None}
@@ -89,6 +97,12 @@ def read_training(
     return frame.drop(columns=weight_column), pd.to_numeric(
         frame[weight_column], errors="coerce"
     ).to_numpy(float, na_value=np.nan)
+
+
+def model_or_table(path: str, encoding: str, column_types: dict[Name, str] | None) -> Any:
+    return (
+        load(path) if path.endswith(".ptheta") else read_training(path, encoding, column_types)[0]
+    )
 
 
 class Rows(NamedTuple):
@@ -147,6 +161,39 @@ def scored(model: TableModel, rows: Rows, explain: bool) -> pd.DataFrame:
             surprises.fillna(-1).idxmax(axis=1).astype(str).where(surprises.notna().any(axis=1))
         )
         added |= {f"surprise_{name}": cells.round(3) for name, cells in surprises.items()}
+    return with_columns(rows.written, added)
+
+
+def predicted(model: TableModel, rows: Rows, target: str | None, explain: bool) -> pd.DataFrame:
+    """The rows with their most probable class and each class's probability.
+
+    A model that is not a classifier of the target predicts it by its conditional distribution.
+    """
+    label = model._own_label() if model.abilities.supervised else None
+    name = label if target is None else model.schema_[target].name
+    if name is None:
+        raise SettingError(
+            f"This {type(model).__name__} was fitted with no label. Name a column with --target."
+        )
+    if isinstance(model, Classifier) and name == label:
+        classes, shares = model.classes_, model.predict_proba(rows.known)
+    elif explain:
+        raise SettingError(f"--explain needs a model that was fitted with --target {name}.")
+    elif separate_values(model.schema_[name]) is None:
+        return with_columns(
+            rows.written, {"prediction": model.conditional(rows.known, name).mean()}
+        )
+    else:
+        conditional = model.conditional(rows.known, name)
+        classes, shares = conditional.levels, conditional.probabilities()
+    added = {"prediction": classes[shares.argmax(axis=1)]}
+    added |= {f"p_{level}": own for level, own in zip(classes, shares.T, strict=True)}
+    if explain and isinstance(model, Classifier):
+        found = model.explain_prediction(rows.known)
+        added["against"] = found.against
+        added |= {
+            f"evidence_{own}": cells.to_numpy().round(3) for own, cells in found.evidence.items()
+        }
     return with_columns(rows.written, added)
 
 

@@ -1,5 +1,6 @@
 """The result of comparing models."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 
@@ -12,6 +13,7 @@ from ptheta.models.table_model import TableModel
 class Entry:
     """One candidate. `bits` is for each held-out row, after training on `rows`; lower is better.
 
+    With a target, `bits` is for the label alone; `log_loss` is the same in nats.
     `note` says why a candidate was dropped early, left out, or failed.
     """
 
@@ -23,11 +25,16 @@ class Entry:
     parameters: int | None = None
     rows: int | None = None
     note: str = ""
+    accuracy: float | None = None
+
+    @property
+    def log_loss(self) -> float | None:
+        return None if self.bits is None or self.accuracy is None else self.bits * math.log(2)
 
 
 @dataclass(frozen=True, repr=False)
 class Leaderboard:
-    """`entries`, best first, and the `best` model, fitted again on all the rows."""
+    """`entries`, best first, and the `best` generative model, fitted again on all the rows."""
 
     entries: tuple[Entry, ...]
     best: TableModel
@@ -39,7 +46,12 @@ class Leaderboard:
         return len(self.entries)
 
     def to_frame(self) -> pd.DataFrame:
-        return pd.DataFrame(map(asdict, self.entries))
+        frame = pd.DataFrame(map(asdict, self.entries))
+        if frame["accuracy"].isna().all():
+            return frame.drop(columns="accuracy")
+        frame.insert(1, "log_loss", frame["bits"] * math.log(2))
+        frame.insert(2, "accuracy", frame.pop("accuracy"))
+        return frame
 
     def __repr__(self) -> str:
         return as_text(self.entries).to_string(index=False)
@@ -54,12 +66,23 @@ def as_text(entries: tuple[Entry, ...]) -> pd.DataFrame:
     def shown(value: object, style: str = "") -> str:
         return "" if value is None else format(value, style)
 
+    def merits(entry: Entry) -> dict[str, str]:
+        if all(own.accuracy is None for own in entries):
+            return {
+                "bits/row": shown(entry.bits, ".3f"),
+                "std err": shown(entry.standard_error, ".3f"),
+                "likelihood": shown(entry.likelihood),
+            }
+        return {
+            "log loss": shown(entry.log_loss, ".4f"),
+            "std err": shown(entry.standard_error and entry.standard_error * math.log(2), ".4f"),
+            "accuracy": shown(entry.accuracy, ".4f"),
+        }
+
     return pd.DataFrame(
         {
             "model": entry.model,
-            "bits/row": shown(entry.bits, ".3f"),
-            "std err": shown(entry.standard_error, ".3f"),
-            "likelihood": shown(entry.likelihood),
+            **merits(entry),
             "fit (s)": shown(entry.fit_seconds, ".2f"),
             "parameters": shown(entry.parameters, ","),
             "rows": shown(entry.rows, ","),

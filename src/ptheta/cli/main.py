@@ -45,6 +45,9 @@ Weights = Annotated[
     str | None, typer.Option(metavar="COLUMN", help="The column that holds each row's weight.")
 ]
 
+Target = Annotated[
+    str | None, typer.Option(metavar="COLUMN", help="The column of class labels to predict.")
+]
 ReportFile = Annotated[
     str | None, typer.Option(metavar="FILE", help="Also write an HTML report on its samples.")
 ]
@@ -94,6 +97,7 @@ def fit(
             "--set", metavar="NAME=VALUE", help="An argument of the model, such as n_components=8."
         ),
     ] = None,
+    target: Target = None,
     types: Types = None,
     weights: Weights = None,
     report: ReportFile = None,
@@ -115,11 +119,13 @@ def fit(
     if model == "auto" and setting:
         raise SettingError("--set needs --model, since each model has its own settings.")
     common = {"column_types": column_types, "random_state": seed}
-    named = None if model == "auto" else files.configured_model(model, setting or (), **common)
-    rows, sample_weight = files.read_training(data, encoding, column_types, weights)
+    named = (
+        None if model == "auto" else files.configured_model(model, setting or (), target, **common)
+    )
+    rows, sample_weight = files.read_training(data, encoding, column_types, weights, target)
     maker: object
     if named is None:
-        board = choosing.choose(rows, sample_weight, column_types, seed)
+        board = choosing.choose(rows, target, sample_weight, column_types, seed)
         named, maker = board.best, board
     else:
         maker = named.fit(rows, sample_weight=sample_weight)
@@ -140,22 +146,24 @@ def compare(
     output: Annotated[
         str | None, typer.Option("--output", "-o", help="Save the best model here.")
     ] = None,
+    target: Target = None,
     types: Types = None,
     weights: Weights = None,
     seed: Seed = None,
     encoding: Encoding = "utf-8",
 ) -> None:
-    """Rank models by the bits they need for a held-out row."""
+    """Rank models by the bits they need for a held-out row, or for its label."""
     from ptheta.api import files
     from ptheta.api.leaderboard import as_text
     from ptheta.cli.display import show_table
 
     _check_other_output(output, data)
     column_types = files.parse_types(types or ())
-    rows, sample_weight = files.read_training(data, encoding, column_types, weights)
+    rows, sample_weight = files.read_training(data, encoding, column_types, weights, target)
     board = ptheta.compare(
         rows,
         model or None,
+        target=target,
         sample_weight=sample_weight,
         column_types=column_types,
         random_state=seed,
@@ -199,7 +207,7 @@ def evaluate(
 
     evaluation = ptheta.evaluate(
         table(real),
-        ptheta.load(synthetic) if synthetic.endswith(".ptheta") else table(synthetic),
+        files.model_or_table(synthetic, encoding, column_types),
         holdout=table(holdout) if holdout else None,
         target=target,
         column_types=column_types,
@@ -225,6 +233,9 @@ def sample(
         str | None,
         typer.Option(metavar="FILE", help="Some of the columns; each row gets a new row."),
     ] = None,
+    balance: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="Give its levels equally many rows.")
+    ] = None,
     missing: Annotated[bool, typer.Option(help="Put gaps where real rows have them.")] = True,
     seed: Seed = None,
     output: Output = "-",
@@ -244,7 +255,33 @@ def sample(
         else parse_conditions(given or (), model.schema_)
     )
     count = 10 if n is None and not given_rows else n
-    ptheta.write(model.sample(count, given=conditions, missing=missing, random_state=seed), output)
+    rows = model.sample(
+        count, given=conditions, missing=missing, balance=balance, random_state=seed
+    )
+    ptheta.write(rows, output)
+
+
+@app.command()
+def predict(
+    model_file: ModelFile,
+    data: Data,
+    target: Annotated[
+        str | None,
+        typer.Option(metavar="COLUMN", help="By default, the one that the model was fitted for."),
+    ] = None,
+    explain: Annotated[
+        bool, typer.Option("--explain", help="Also add each cell's evidence for the prediction.")
+    ] = False,
+    output: Output = "-",
+    encoding: Encoding = "utf-8",
+) -> None:
+    """Add each row's most probable class, and the probability of every class."""
+    from ptheta.api import files
+
+    _check_output(output, model_file)
+    model = ptheta.load(model_file)
+    rows = files.read_for(model, data, encoding, output)
+    files.write_back(files.predicted(model, rows, target, explain), output, data)
 
 
 @app.command()
@@ -285,6 +322,30 @@ def impute(
     model = ptheta.load(model_file)
     rows = files.read_for(model, data, encoding, output)
     files.write_back(model.impute(rows.known, draw=draw, random_state=seed), output, data)
+
+
+@app.command()
+def divergence(
+    first: Annotated[str, typer.Argument(help="A table, or a .ptheta model: the reference.")],
+    second: Annotated[str, typer.Argument(help="A table or a model with the same columns.")],
+    check: Annotated[
+        bool, typer.Option("--check", help="End with status 3 if they differ beyond chance.")
+    ] = False,
+    types: Types = None,
+    seed: Seed = None,
+    encoding: Encoding = "utf-8",
+) -> None:
+    """Measure how far two tables or models differ, and in which columns: a drift check."""
+    from ptheta.api import files
+    from ptheta.api.information.drift import drift
+    from ptheta.cli.display import show
+
+    column_types = files.parse_types(types or ())
+    sources = (files.model_or_table(path, encoding, column_types) for path in (first, second))
+    result = drift(*sources, column_types=column_types, random_state=seed)
+    show(repr(result))
+    if check and result.has_drifted:
+        raise typer.Exit(3)
 
 
 @app.command()

@@ -45,7 +45,9 @@ class MissingExtraError(PthetaError, ImportError):
 def suggest(wanted: object, choices: Iterable[object]) -> str:
     """A sentence that offers the choices nearest to `wanted`, or else the first few."""
     by_text = {str(choice).casefold(): choice for choice in choices}
-    near = difflib.get_close_matches(str(wanted).casefold(), by_text, n=3)
+    own = str(wanted).casefold()
+    near = difflib.get_close_matches(own, by_text, n=3)
+    near = near or [text for text in by_text if len(own) > 2 and own in text][:3]
     if near:
         return f"Did you mean {' or '.join(repr(by_text[text]) for text in near)}?"
     return f"Choose from {listed(by_text.values())}."

@@ -26,6 +26,7 @@ _ROOT_TWO = math.sqrt(2)
 # Far enough above the subnormal range, where arithmetic is slow, to survive a few products.
 _EXP_UNDERFLOW = -600.0
 _ATANH_SERIES = tuple(2 / power for power in range(17, 0, -2))
+_EXPM1_SERIES = tuple((-1) ** n / math.factorial(n + 1) for n in range(12, -1, -1))
 _MILLS_KNEE = 4.0
 _CACHE_LINE = 64
 
@@ -72,6 +73,12 @@ def exp(x: Lanes) -> Lanes:
     return where(
         x > _EXP_UNDERFLOW, _polynomial(_POWER_SERIES, twos - whole) * power_of_two(whole), 0.0
     )
+
+
+@helper
+def one_minus_exp(x: Lanes) -> Lanes:
+    """1 - e ** -x for x >= 0, precise also where that is tiny."""
+    return where(x < 0.25, x * _polynomial(_EXPM1_SERIES, x), 1.0 - exp(0.0 - x))
 
 
 @helper

@@ -232,6 +232,13 @@ class Identifier(Column):
         return f"not learned: {self.reason}"
 
 
+def separate_values(column: Column) -> Floats | None:
+    """Every value of a column that has a fixed set of them."""
+    if isinstance(column, Levels):
+        return np.arange(len(column.levels), dtype=float)
+    return column.scale.heaps if isinstance(column, Numbers) and not column.scale.has_body else None
+
+
 def read_values(raw: pa.Array, name: Name, spelling: Spelling | None = None) -> pa.Array:
     """A column that must hold numbers, dates or times, parsed if it is text."""
     values = as_arrow(raw)

@@ -10,7 +10,7 @@ import pandas as pd
 
 from ptheta.core.arrays import Array, Bools, Floats
 from ptheta.core.errors import ConditionError, DataError, suggest
-from ptheta.data.columns import UNSEEN, Column, Levels, Numbers
+from ptheta.data.columns import UNSEEN, Column, Levels, Numbers, separate_values
 from ptheta.data.scale import Scale
 from ptheta.data.schema import Schema, find_column, match_name
 from ptheta.data.storage import Name, as_arrow, from_objects
@@ -50,6 +50,22 @@ def resolve(given: Mapping[Name, Any], schema: Schema) -> Allowed:
             np.vstack([np.repeat(_points(column, points)[:, None], 2, 1), *ranges])
         )
     return allowed
+
+
+def classes_to_balance(name: Name, schema: Schema, allowed: Allowed) -> tuple[int, Floats]:
+    """A column's position, and those of its values that the conditions allow."""
+    position = find_column(name, schema.names, ConditionError)
+    column = schema.columns[position]
+    values = separate_values(column)
+    if values is None or not len(values):
+        raise ConditionError(
+            f"Column {column.name!r} is {column.kind}, so it has no classes to balance. Declare it "
+            "categorical."
+        )
+    if position in allowed:
+        low, high = allowed[position].T
+        values = values[((low <= values[:, None]) & (values[:, None] <= high)).any(axis=1)]
+    return position, values
 
 
 def parse_conditions(texts: Iterable[str], schema: Schema) -> dict[Name, list[Any]]:
@@ -168,11 +184,12 @@ def _range(column: Column, wanted: Between) -> Floats:
 
 def _levels_in_range(column: Levels, low: Any, high: Any) -> Floats:
     if column.storage.ordered:
+        ranks = pd.Index(column.storage.categories).get_indexer(column.levels)
         first, last = (
-            default if end is None else _points(column, [end])[0]
-            for end, default in ((low, 0), (high, len(column.levels) - 1))
+            default if end is None else ranks[int(_points(column, [end])[0])]
+            for end, default in ((low, 0), (high, ranks.max()))
         )
-        codes = np.arange(first, last + 1)
+        codes = np.flatnonzero((first <= ranks) & (ranks <= last))
     elif column.storage.numpy_type is not None:
         as_number = Numbers(column.name, "real", column.storage, Scale())
         ((first, last),) = _range(as_number, Between(low, high))

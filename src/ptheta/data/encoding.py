@@ -18,11 +18,11 @@ from ptheta.core.errors import ConditionError
 from ptheta.core.records import stored
 from ptheta.data.columns import UNSEEN, Column, Levels, Numbers
 from ptheta.data.conditions import Allowed
-from ptheta.data.plain_warps import PlainWarps
 from ptheta.data.scale import GAP, Scale
 from ptheta.data.scale_inference import Tally
 from ptheta.data.schema import Schema, Values
 from ptheta.data.warp import Warp, fit_warps
+from ptheta.data.warp_kernel import WarpTables
 
 _MOST_BOXES = 100_000
 
@@ -99,7 +99,7 @@ def n_codes(column: Column) -> int:
     return column.scale.n_states if isinstance(column, Numbers) else 0
 
 
-def _has_body(column: Column) -> bool:
+def has_warp(column: Column) -> bool:
     return isinstance(column, Numbers) and column.scale.has_body and column.kind != "count"
 
 
@@ -118,10 +118,10 @@ class Encoding:
         """An encoding for each shape of warp."""
         warps: dict[str, dict[int, Warp]] = {shape: {} for shape in shapes}
         for j, column in enumerate(schema.columns):
-            if isinstance(column, Numbers) and _has_body(column):
-                tally = Tally.of(values[j], weights)
-                body = Tally.of(column.scale.locate(tally.values)[1], tally.counts)
-                for shape, warp in fit_warps(body, column.scale, shapes).items():
+            if isinstance(column, Numbers) and has_warp(column):
+                for shape, warp in warps_for(
+                    column.scale, Tally.of(values[j], weights), shapes
+                ).items():
                     warps[shape][j] = warp
         return {shape: cls(schema, own) for shape, own in warps.items()}
 
@@ -155,7 +155,7 @@ class Encoding:
     def slots(self) -> list[Slots]:
         counters = itertools.count(), itertools.count(), itertools.count()
         needs = [
-            (n_codes(column) > 1, _has_body(column), column.kind == "count")
+            (n_codes(column) > 1, has_warp(column), column.kind == "count")
             for column in self.schema.columns
         ]
         return [
@@ -178,14 +178,14 @@ class Encoding:
         return sum(slots.counts is not None for slots in self.slots)
 
     @cached_property
-    def _plain(self) -> tuple[dict[int, int], PlainWarps]:
+    def _plain(self) -> tuple[dict[int, int], WarpTables]:
         """The slots of the columns that need nothing but a piecewise linear warp."""
         slots = {
             j: slot
             for slot, (j, warp) in enumerate(sorted(self.warps.items()))
             if not (self.scale(j).step or self.scale(j).body) and warp.high == -warp.low == np.inf
         }
-        return slots, PlainWarps([self.warps[j] for j in slots], list(slots.values()))
+        return slots, WarpTables.joined([self.warps[j].tables for j in slots])
 
     def unknown(self, n_rows: int) -> Cells:
         lower = np.full((n_rows, len(self.warps)), -np.inf)
@@ -198,7 +198,8 @@ class Encoding:
         """Rows for scoring and conditioning: a value on a grid is its whole cell."""
         cells = self.unknown(len(values[0]))
         plain, warps = self._plain
-        warps.fill([values[j] for j in plain], cells.lower, cells.upper, cells.offset)
+        positions, slots = np.array([values[j] for j in plain], float), list(plain.values())
+        warps.fill(positions, np.array(slots, np.intp), cells.lower, cells.upper, cells.offset)
         for j, scale, positions in self._fill_discrete(values, cells, plain):
             slot, known = self.slots[j].numbers, ~np.isnan(positions)
             lower, upper, log_factor = _intervals(self.warps[j], scale, positions[known])
@@ -313,6 +314,11 @@ class Encoding:
             cells.offset[:] += table[:, 3]
             limits[j] = table[:, 4:]
         return Boxes(cells, levels, counts, limits)
+
+
+def warps_for(scale: Scale, tally: Tally, shapes: Sequence[str]) -> dict[str, Warp]:
+    """From a tally of a column's values, in its heaps or not."""
+    return fit_warps(Tally.of(scale.locate(tally.values)[1], tally.counts), scale, shapes)
 
 
 def _intervals(

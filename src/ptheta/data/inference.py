@@ -30,7 +30,7 @@ from ptheta.data.table import Table
 from ptheta.data.text import Spelling, find_spelling, is_text
 
 KINDS = ("real", "integer", "count", "binary", "categorical", "date", "constant", "identifier")
-ColumnTypes = Mapping[Name, str] | None
+ColumnTypes = Mapping[Name, str] | str | None
 
 LARGEST_NUMBER = 1e150
 
@@ -44,29 +44,40 @@ class _Context(NamedTuple):
     weights: Floats | None
     may_identify: bool
     heaping: Heaping
+    tallies: Mapping[Name, Tally]
 
 
 def infer_schema(
     table: Table, column_types: ColumnTypes, weights: Floats | None, heaping: Heaping = FEW_HEAPS
 ) -> tuple[Schema, Values]:
     """The table's schema, and its values under it. Every weight is positive."""
-    declared = _declared_kinds(table, column_types)
-    context = _Context(weights, not table.is_numeric_array, heaping)
-    columns, values = [], []
+    schema = infer_columns(table, column_types, weights, heaping, {})
+    return schema, schema.pooled(schema.read(table, range(len(table.names))))
+
+
+def infer_columns(
+    table: Table,
+    column_types: ColumnTypes,
+    weights: Floats | None,
+    heaping: Heaping,
+    tallies: Mapping[Name, Tally],
+) -> Schema:
+    """The schema alone. A numeric column whose tally is given is not read."""
+    declared = declared_kinds(table, column_types)
+    context = _Context(weights, not table.is_numeric_array, heaping, tallies)
+    columns = []
     for position, name in enumerate(table.names):
         raw = table.column(position)
-        column = _infer_column(
-            name, raw, table.storage(position, raw), declared.get(position), context
+        columns.append(
+            _infer_column(name, raw, table.storage(position, raw), declared.get(position), context)
         )
-        columns.append(column)
-        values.append(column.pooled(column.read(raw)))
     _tell_what_is_left_out(columns, declared)
-    return Schema(tuple(columns), table.container), values
+    return Schema(tuple(columns), table.container)
 
 
 def real_schema(table: Table, column_types: ColumnTypes) -> Schema:
     """The schema in which every column is any real number, unless it is declared an identifier."""
-    declared = _declared_kinds(table, column_types)
+    declared = declared_kinds(table, column_types)
     if other := set(declared.values()) - {"real", "identifier"}:
         raise SettingError(
             f"This model takes every column as real. For {other.pop()} columns use Mixture."
@@ -85,8 +96,12 @@ def real_schema(table: Table, column_types: ColumnTypes) -> Schema:
                 "kind of column."
             )
         else:
-            columns.append(Numbers(name, "real", _as_floats(held), _PLAIN_SCALE))
+            columns.append(Numbers(name, "real", as_floats(held), _PLAIN_SCALE))
     return Schema(tuple(columns), table.container)
+
+
+def kinds_by_name(table: Table, column_types: ColumnTypes) -> dict[Name, str]:
+    return {table.names[at]: kind for at, kind in declared_kinds(table, column_types).items()}
 
 
 def _spells_numbers(raw: Raw, name: Name) -> bool:
@@ -94,7 +109,7 @@ def _spells_numbers(raw: Raw, name: Name) -> bool:
     return found is not None and found[1].kind == "number"
 
 
-def _as_floats(held: Storage) -> Storage:
+def as_floats(held: Storage) -> Storage:
     is_float = held.arrow in ("float", "double") and held.categories is None
     return (
         held
@@ -103,9 +118,13 @@ def _as_floats(held: Storage) -> Storage:
     )
 
 
-def _declared_kinds(table: Table, column_types: ColumnTypes) -> dict[int, str]:
+def declared_kinds(table: Table, column_types: ColumnTypes) -> dict[int, str]:
+    """By position. One kind alone is that of every column."""
     if column_types is None:
         return {}
+    if isinstance(column_types, str):
+        kind = check_choice("column_types", column_types, KINDS)
+        return dict.fromkeys(range(len(table.names)), kind)
     if not isinstance(column_types, Mapping):
         raise SettingError('column_types must map names to kinds, as in {"zip": "categorical"}.')
     return {
@@ -140,7 +159,7 @@ def _infer_column(
     wants_numbers = declared in ("real", "integer", "count", "date")
     holds_levels = held.categories is not None or held.type in (pa.bool_(), pa.null())
     if declared in ("categorical", "binary", "constant") or (holds_levels and not wants_numbers):
-        return _levels(name, raw, held, declared)
+        return _levels(name, raw, held, declared, context.tallies.get(name))
     spelling = None
     cells = raw if isinstance(raw, np.ndarray) else as_arrow(raw)
     if is_text(held.type):
@@ -180,8 +199,9 @@ def _numbers(
         )
     if spelling and getattr(cells.type, "tz", None):
         held = replace(held, zone=cells.type.tz)
-    values = to_numbers(cells, name, clock, held.zone)
-    tally = Tally.of(values, context.weights)
+    tally = context.tallies.get(name)
+    values = cells if tally else to_numbers(cells, name, clock, held.zone)
+    tally = tally or Tally.of(values, context.weights)
     if not len(tally.values):
         return None
     if clock in clocks.CALENDARS:
@@ -212,7 +232,7 @@ def _numbers(
             "count" if is_count(tally, scale) else "integer" if is_whole else "real"
         )
     if declared == "real" and is_integer_type:
-        held = _as_floats(held)
+        held = as_floats(held)
     return Numbers(name, kind, held, scale, clock, spelling)
 
 
@@ -252,11 +272,24 @@ def _limits(tally: Tally, held: Storage, clock: str | None) -> tuple[float, floa
     return lowest, highest
 
 
-def _levels(name: Name, raw: Raw, held: Storage, declared: str | None) -> Column:
-    counted = pc.value_counts(as_arrow(raw).drop_null())
-    if len(counted):
-        counted = counted.take(pc.sort_indices(counted.field("values")))
+def _count_levels(raw: Raw, held: Storage, tally: Tally | None) -> tuple[pa.Array, Array]:
+    """The distinct cells in order, and the rows that hold each."""
+    if tally and tally.rows.sum() == len(raw):
+        return pa.array(tally.values).cast(held.type), tally.rows
+    is_coded = isinstance(raw, pa.DictionaryArray)
+    counted = pc.value_counts((raw.indices if is_coded else as_arrow(raw)).drop_null())
     found, rows = counted.field("values"), counted.field("counts").to_numpy()
+    found = as_arrow(raw.dictionary).take(found) if is_coded else found
+    if is_coded and (found.null_count or len(found.unique()) < len(found)):
+        return _count_levels(as_arrow(raw), held, None)
+    order = pc.sort_indices(found).to_numpy() if len(found) else np.arange(0)
+    return found.take(order), rows[order]
+
+
+def _levels(
+    name: Name, raw: Raw, held: Storage, declared: str | None, tally: Tally | None = None
+) -> Column:
+    found, rows = _count_levels(raw, held, tally)
     most = {"binary": 2, "constant": 1}.get(declared or "", len(found))
     if len(found) > most:
         raise DataError(

@@ -41,6 +41,10 @@ def take_rows(values: Values, rows: Array | slice) -> Values:
     return [column[rows] for column in values]
 
 
+def joined_rows(blocks: Sequence[Values]) -> Values:
+    return [np.concatenate(parts) for parts in zip(*blocks, strict=True)]
+
+
 @stored("schema")
 @dataclass(frozen=True, eq=False)
 class Schema:
@@ -68,6 +72,10 @@ class Schema:
         if self.container == "numpy":
             columns = [replace(column, name=name) for name, column in enumerate(columns)]
         return Schema(tuple(columns), self.container)
+
+    def inserted(self, position: int, column: Column) -> "Schema":
+        columns = (*self.columns[:position], column, *self.columns[position:])
+        return Schema(columns, self.container).select(range(len(columns)))
 
     def locate(self, table: Table, owner: str, optional: Sequence[int] = ()) -> list[int | None]:
         """Where each column is in a table. Identifiers and `optional` ones may be absent."""

@@ -24,6 +24,7 @@ class Table:
     def __init__(self, data: Any) -> None:
         self.container, self.source = _recognise(data)
         self.n_rows, n_columns = self.source.shape
+        self._columns: dict[int, Raw] = {}
         self.names: tuple[Name, ...]
         if self.container == "numpy":
             self.names = tuple(range(n_columns))
@@ -59,7 +60,7 @@ class Table:
         if self.container == "pandas":
             kinds = set(self.source.dtypes.to_numpy())
             is_plain = all(isinstance(kind, np.dtype) and kind.kind in "iuf" for kind in kinds)
-            return self.source.to_numpy() if is_plain else None
+            return self.source.to_numpy() if is_plain and kinds else None
         return self.source if self.is_numeric_array else None
 
     @cached_property
@@ -76,6 +77,11 @@ class Table:
         return [series for _, series in self.source.items()]
 
     def column(self, position: int) -> Raw:
+        if position not in self._columns:
+            self._columns[position] = self._converted(position)
+        return self._columns[position]
+
+    def _converted(self, position: int) -> Raw:
         name = self.names[position]
         if self.container == "numpy":
             return storage.from_numpy(self.source[:, position], name)
@@ -100,6 +106,35 @@ class Table:
         if self.container in ("pandas", "arrow"):
             return self.source.take(rows)
         return self.source[rows]
+
+    def only(self, position: int) -> "Table":
+        if self.container == "numpy":
+            return Table(self.source[:, position : position + 1])
+        if self.container == "pandas":
+            return Table(self.source.iloc[:, [position]])
+        return Table(self.source.select([self.names[position]]))
+
+    def inserted(self, position: int, name: Name, cells: Array) -> "Table":
+        """With one more column, of numbers."""
+        if self.container == "numpy":
+            widened = self.source.astype(_common_type([self.source, cells]), copy=False)
+            return Table(np.insert(widened, position, cells, axis=1))
+        if self.container == "arrow":
+            return Table(self.source.add_column(position, name, as_arrow(cells)))
+        if self.container == "polars":
+            series = sys.modules["polars"].Series(name, cells)
+            return Table(self.source.clone().insert_column(position, series))
+        frame = self.source.copy(deep=False)
+        frame.insert(position, name, cells)
+        return Table(frame)
+
+    def without(self, position: int) -> "Table":
+        if self.container == "numpy":
+            return Table(np.delete(self.source, position, axis=1))
+        if self.container == "pandas":
+            return Table(self.source.iloc[:, np.arange(len(self.names)) != position])
+        name = self.names[position]
+        return Table(self.source.drop([name]))
 
     def replaced(self, columns: Mapping[int, tuple[Raw, Storage, Array]]) -> Any:
         """A copy with some columns replaced. Each comes with the mask of its cells that changed."""

@@ -11,6 +11,7 @@ from ptheta.core.arrays import Floats
 from ptheta.core.records import stored
 from ptheta.data.scale import Scale
 from ptheta.data.scale_inference import Tally
+from ptheta.data.warp_kernel import WarpTables
 
 SHAPES = ("quantile", "linear")
 
@@ -20,7 +21,7 @@ _KNOT_COUNTS = (3, 5, 9, 17, 33)
 _ROWS_A_KNOT = 10
 _GAIN_OF_KNOTS = 0.1
 _TAIL_ROWS = 3
-FARTHEST = 1e140
+_FIRST = np.zeros(1, np.intp)
 
 
 def _unit() -> Floats:
@@ -57,40 +58,31 @@ class Warp:
     def slopes(self) -> Floats:
         return np.diff(self.outer) / np.diff(self.inner)
 
-    def _unbounded(self, positions: Floats) -> Floats:
-        with np.errstate(divide="ignore", over="ignore"):
-            result = (positions - self.origin) / self.softness
-            if self.low > -np.inf:
-                result += np.log(-np.expm1(np.minimum(self.low - positions, 0.0) / self.softness))
-            if self.high < np.inf:
-                result -= np.log(-np.expm1(np.minimum(positions - self.high, 0.0) / self.softness))
-        return result
+    @cached_property
+    def tables(self) -> WarpTables:
+        least = 1e-300 * max(1.0, self.softness)
+        below, above = (
+            max(4e-16 * abs(end), least) if abs(end) < np.inf else 0.0
+            for end in (self.low, self.high)
+        )
+        ends = self.low, self.high, self.low + below, self.high - above, self.origin, self.softness
+        n_pieces = len(self.slopes)
+        pieces = np.full((1, 4, 1 if n_pieces == 1 else 16 * -(-n_pieces // 16)), np.inf)
+        log_slopes = np.log(self.slopes / self.softness)
+        pieces[0, :, :n_pieces] = self.inner[:-1], self.outer[:-1], self.slopes, log_slopes
+        return WarpTables(np.array([ends], float), pieces)
+
+    def _apply(self, positions: Floats, inside: bool) -> tuple[Floats, Floats]:
+        images, log_slopes = np.full((positions.size, 1), np.nan), np.zeros(positions.size)
+        self.tables.fill(positions.reshape(1, -1), _FIRST, images, images, log_slopes, inside)
+        return images.reshape(positions.shape), log_slopes.reshape(positions.shape)
 
     def forward(self, positions: Floats) -> Floats:
-        unbounded = self._unbounded(positions)
-        piece = self.inner[1:-1].searchsorted(unbounded)
-        with np.errstate(over="ignore"):
-            return self.outer[piece] + self.slopes[piece] * (unbounded - self.inner[piece])
+        return self._apply(positions, inside=False)[0]
 
     def forward_inside(self, positions: Floats) -> tuple[Floats, Floats]:
         """The images of points and the log derivatives there, finite even on a bound."""
-        least = 1e-300 * max(1.0, self.softness)
-        margins = [
-            max(4e-16 * abs(end), least) if abs(end) < np.inf else 0.0
-            for end in (self.low, self.high)
-        ]
-        is_inside = (positions > self.low) & (positions < self.high)
-        positions = np.clip(positions, self.low + margins[0], self.high - margins[1])
-        piece = self.inner[1:-1].searchsorted(self._unbounded(positions))
-        log_slopes = np.log(self.slopes / self.softness)[piece]
-        if self.low > -np.inf or self.high < np.inf:
-            with np.errstate(over="ignore"):
-                distances = (positions - self.low, self.high - positions)
-                # On a bound the slope is infinite, and would outweigh the fall of a normal's tail.
-                log_slopes += is_inside * np.log1p(
-                    sum(1 / np.expm1(part / self.softness) for part in distances)
-                )
-        return np.clip(self.forward(positions), -FARTHEST, FARTHEST), log_slopes
+        return self._apply(positions, inside=True)
 
     def inverse(self, images: Floats) -> Floats:
         piece = self.outer[1:-1].searchsorted(images)

@@ -63,6 +63,11 @@ class Categorical(Distribution):
             np.tile(np.repeat(1 / counts, counts), (n_components, 1)), None, counts, smoothing
         )
 
+    @classmethod
+    def from_counts(cls, counts: Floats, sizes: Sequence[int]) -> Self:
+        """In proportion to counts (K, all levels)."""
+        return cls(cls(counts, None, sizes)._normalised(counts), None, sizes)
+
     @property
     def n_components(self) -> int:
         return len(self.probabilities)

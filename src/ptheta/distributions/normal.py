@@ -119,6 +119,14 @@ class Normal(Distribution):
         """Correlated covariances as (K, d, d), or as (1, d, d) if they are tied."""
         return self.covariances.reshape(-1, self.n_columns, self.n_columns)
 
+    def matrix(self, k: int) -> Floats:
+        """The covariance of one component, (d, d)."""
+        return (
+            self.matrices[min(k, len(self.matrices) - 1)]
+            if self.correlated
+            else np.diag(self.variances[k])
+        )
+
     @cached_property
     def variances(self) -> Floats:
         """(K, d)"""

@@ -12,6 +12,8 @@ from ptheta.distributions.binning import Binning
 from ptheta.models.conditional import Conditional, Tabulated
 from ptheta.models.warped_conditional import REACH, Warped
 
+_FEW_BINS = 16
+
 
 def conditional_of(binning: Binning, column: Column, j: int, probabilities: Floats) -> Conditional:
     if not isinstance(column, Numbers):
@@ -63,6 +65,9 @@ class Binned(Warped):
 
     def _peaks(self) -> tuple[Iterator[Floats], Floats]:
         middles = ndtri((self._shares[1:] + self._shares[:-1]) / 2)
+        if len(middles) < _FEW_BINS:
+            # A wide bin may peak anywhere inside it.
+            middles = np.r_[middles, np.linspace(-4, 4, 129)]
         return (np.full(len(self._bins), middle) for middle in middles), np.full(
             len(self._bins), 0.1
         )

@@ -13,7 +13,7 @@ from ptheta.core.arrays import Array, Floats
 from ptheta.core.atomic import PathLike
 from ptheta.core.errors import DataError, UnsupportedError
 from ptheta.core.model_file import write_model_file
-from ptheta.core.records import from_json, to_json
+from ptheta.core.records import from_json, stored, to_json
 from ptheta.core.settings import check_weights
 
 
@@ -29,6 +29,7 @@ class Abilities:
     marginalises_gaps: bool
     clusters: bool = False
     neural: bool = False
+    supervised: bool = False
 
 
 class Model(BaseEstimator, ABC):
@@ -74,29 +75,39 @@ class Model(BaseEstimator, ABC):
 
     def save(self, path: PathLike) -> None:
         """Write the model to one file, which `ptheta.load` opens. It holds no training rows."""
-        self._require_fitted()
-        arguments = {
+        arrays: dict[str, Array] = {}
+        saved = self._saved()
+        header = {
+            "model": saved.name,
+            "arguments": {name: to_json(value, arrays) for name, value in saved.arguments.items()},
+            "fitted": {name: to_json(value, arrays) for name, value in saved.fitted.items()},
+        }
+        write_model_file(path, header, arrays)
+
+    def _saved_arguments(self) -> dict[str, Any]:
+        return {
             name: _plain(value)
             for name, value in self.get_params(deep=False).items()
             if name not in self._unsaved_arguments
             and not isinstance(value, np.random.Generator | np.random.RandomState)
         }
-        arrays: dict[str, Array] = {}
-        header = {
-            "model": next(
-                cls.__name__ for cls in type(self).__mro__ if cls.__module__.startswith("ptheta.")
-            ),
-            "arguments": {name: to_json(value, arrays) for name, value in arguments.items()},
-            "fitted": {name: to_json(value, arrays) for name, value in self._fitted().items()},
-        }
-        write_model_file(path, header, arrays)
+
+    def _saved(self) -> "Saved":
+        self._require_fitted()
+        own = next(cls for cls in type(self).__mro__ if cls.__module__.startswith("ptheta."))
+        return Saved(own.__name__, self._saved_arguments(), self._fitted())
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if cls.__module__.startswith("ptheta."):
+            _class_named[cls.__name__] = cls
 
     @classmethod
-    def _restore(cls, header: dict[str, Any], arrays: dict[str, Array]) -> Self:
-        model = cls(**{name: from_json(tree, arrays) for name, tree in header["arguments"].items()})
-        for name, tree in header["fitted"].items():
+    def _restore(cls, saved: "Saved") -> Self:
+        model = cls(**saved.arguments)
+        for name, value in saved.fitted.items():
             if _is_fitted_name(name):
-                setattr(model, name, from_json(tree, arrays))
+                setattr(model, name, value)
         return model
 
     def _fitted(self) -> dict[str, Any]:
@@ -115,6 +126,32 @@ class Model(BaseEstimator, ABC):
     def _require_fitted(self) -> None:
         if not self.__sklearn_is_fitted__():
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
+
+
+_class_named: dict[str, type[Model]] = {}
+
+
+@stored("model")
+@dataclass(frozen=True)
+class Saved:
+    """A model as plain parts: what a file holds, and how one model holds another."""
+
+    name: str
+    arguments: dict[str, Any]
+    fitted: dict[str, Any]
+
+    @classmethod
+    def of_file(cls, header: dict[str, Any], arrays: dict[str, Array]) -> "Saved":
+        arguments, fitted = (
+            {name: from_json(tree, arrays) for name, tree in header[part].items()}
+            for part in ("arguments", "fitted")
+        )
+        return cls(header["model"], arguments, fitted)
+
+    def restored(self) -> Any:
+        model = _class_named[self.name]._restore(self)
+        model._require_fitted()
+        return model
 
 
 def _plain(argument: Any) -> Any:

@@ -2,7 +2,7 @@
 
 import html
 from abc import abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -20,7 +20,7 @@ from ptheta.data.columns import Column, Identifier, Levels, Numbers
 from ptheta.data.conditions import Allowed
 from ptheta.data.gaps import Gaps
 from ptheta.data.masks import read_mask
-from ptheta.data.schema import Schema, Values, find_column, take_rows
+from ptheta.data.schema import Schema, Values, find_column, joined_rows, take_rows
 from ptheta.data.storage import Name, Storage
 from ptheta.data.table import Table, assemble
 from ptheta.models.conditional import Conditional
@@ -89,17 +89,21 @@ class TableModel(Model):
         *,
         given: Any = None,
         missing: bool = True,
+        balance: Name = None,
         random_state: Seed = None,
     ) -> Any:
         """New rows, in the container and types of the training data.
 
         `given` maps columns to a value, a list of values or `between(low, high)`; or it is a frame,
         and one row comes back for each of its rows. Rows have gaps where such real rows do, unless
-        `missing` is False.
+        `missing` is False. `balance` names a column whose levels get equally many rows; True is a
+        classifier's label.
         """
         self._require_fitted()
         rng = generator(random_state)
         if given is not None and not isinstance(given, Mapping | pd.Series):
+            if balance is not None and balance is not False:
+                raise SettingError("A frame of given rows cannot be balanced. Give a mapping.")
             return self._sample_beside(Table.of(given), n, missing, rng)
         if isinstance(given, pd.Series):
             is_column = (
@@ -109,24 +113,44 @@ class TableModel(Model):
                 n,
                 given=given.to_frame() if is_column else given.dropna().to_dict(),
                 missing=missing,
+                balance=balance,
                 random_state=rng,
             )
+        values = self._sampled_values(n, given, missing, balance, rng)
+        return self.schema_.assemble(self.schema_.write(values, rng))
+
+    def _sampled_values(
+        self, n: int | None, given: Any, missing: bool, balance: Name, rng: np.random.Generator
+    ) -> Values:
         count = 1 if n is None else check_count("n", n, least=0)
         if count > _MOST_ROWS:
             raise SettingError(f"{count:,} rows would not fit in memory. Sample them in batches.")
         allowed = conditions.resolve(given or {}, self.schema_)
+        if balance is None or balance is False:
+            return self._allowed_values(allowed, count, missing, rng)
+        name = self._own_label() if balance is True else balance
+        j, classes = conditions.classes_to_balance(name, self.schema_, allowed)
+        sizes = count // len(classes) + (rng.permutation(len(classes)) < count % len(classes))
+        parts = [
+            self._allowed_values(allowed | {j: np.array([[value, value]])}, size, missing, rng)
+            for value, size in zip(classes, sizes, strict=True)
+        ]
+        return take_rows(joined_rows(parts), rng.permutation(count))
 
+    def _own_label(self) -> Name:
+        raise SettingError('Name the column to balance, as in balance="income".')
+
+    def _allowed_values(
+        self, allowed: Allowed, n: int, missing: bool, rng: np.random.Generator
+    ) -> Values:
         def draw(rows: Ints) -> Values:
             return (
                 self._draw_allowed(allowed, len(rows), rng)
-                if allowed
+                if allowed and len(rows)
                 else self._draw(len(rows), rng)
             )
 
-        values = self._with_gaps(
-            draw, count, {j: np.ones(count, bool) for j in allowed}, missing, rng
-        )
-        return self.schema_.assemble(self.schema_.write(values, rng))
+        return self._with_gaps(draw, n, {j: np.ones(n, bool) for j in allowed}, missing, rng)
 
     def _sample_beside(
         self, table: Table, n: int | None, missing: bool, rng: np.random.Generator
@@ -139,7 +163,7 @@ class TableModel(Model):
         if table.container != "numpy":
             for name in table.names:
                 find_column(name, schema.names, ConditionError)
-        positions = schema.locate(table, type(self).__name__, optional=range(len(schema.names)))
+        positions = self._locate(table, optional=range(len(schema.names)))
         given = schema.read(table, positions)
         cells = {j: table.column(at) for j, at in enumerate(positions) if at is not None}
         for j, raw in cells.items():
@@ -197,7 +221,7 @@ class TableModel(Model):
         """
         self._require_fitted()
         schema, table = self.schema_, Table.of(X)
-        positions = schema.locate(table, type(self).__name__)
+        positions = self._locate(table)
         values, hidden = schema.read(table, positions), read_mask(mask, table)
         values = [
             np.where(hidden[at], np.nan, own) if at in hidden else own
@@ -226,7 +250,7 @@ class TableModel(Model):
             raise UnsupportedError(
                 f"Column {column!r} is not learned ({schema.columns[target].detail()})."
             )
-        positions = schema.locate(table, type(self).__name__, optional=[target])
+        positions = self._locate(table, optional=[target])
         positions[target] = None
         return self._conditional(schema.read(table, positions), target)
 
@@ -263,10 +287,16 @@ class TableModel(Model):
         )
         return np.subtract(whole[:, None], rest, where=rest > -np.inf, out=np.zeros_like(rest))
 
+    def _require_columns(self) -> None:
+        """Refuse, if what was fitted has no columns of its own to describe."""
+
     def _values(self, X: Any) -> Values:
         self._require_fitted()
         table = Table.of(X)
-        return self.schema_.read(table, self.schema_.locate(table, type(self).__name__))
+        return self.schema_.read(table, self._locate(table))
+
+    def _locate(self, table: Table, optional: Sequence[int] = ()) -> list[int | None]:
+        return self.schema_.locate(table, type(self).__name__, optional)
 
     def _log_recorded(self, X: Any, widths: Floats) -> Floats:
         """log P of each row as it was recorded: each number stands for an interval of its width."""

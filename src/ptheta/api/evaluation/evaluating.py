@@ -14,7 +14,7 @@ from ptheta.core.arrays import Floats
 from ptheta.core.progress import muted, task
 from ptheta.core.settings import Seed, generator
 from ptheta.data.columns import Identifier
-from ptheta.data.inference import ColumnTypes, infer_schema
+from ptheta.data.inference import ColumnTypes, infer_schema, kinds_by_name
 from ptheta.data.schema import Schema, find_column
 from ptheta.data.storage import Name, as_arrow
 from ptheta.data.table import Table
@@ -57,7 +57,7 @@ def evaluate(
         synthetic = model.sample(
             int(np.clip(table.n_rows, _LEAST_SAMPLED, _MOST_SAMPLED)), random_state=rng
         )
-        column_types = {**(model.get_params()["column_types"] or {}), **(column_types or {})}
+        column_types = _kinds_of(model, table) | kinds_by_name(table, column_types)
     with muted():
         schema, values = infer_schema(table, column_types, None)
     views, seed = Views(schema, table), int(rng.integers(2**31))
@@ -134,6 +134,11 @@ def evaluate(
         else (),
     )
     return Evaluation(report)
+
+
+def _kinds_of(model: TableModel, table: Table) -> dict[Name, str]:
+    label = {model._own_label(): "categorical"} if model.abilities.supervised else {}
+    return kinds_by_name(table, model.get_params()["column_types"]) | kinds_by_name(table, label)
 
 
 def _copied_identifiers(schema: Schema, real: Table, synthetic: Table) -> float | None:

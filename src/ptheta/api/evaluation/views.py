@@ -28,7 +28,7 @@ class Views:
     frequencies.
     """
 
-    def __init__(self, schema: Schema, real: Table) -> None:
+    def __init__(self, schema: Schema, real: Table, role: str = "real") -> None:
         self._schema = schema
         self._kept = [j for j, column in enumerate(schema.columns) if is_learned(column)]
         if not self._kept:
@@ -36,7 +36,7 @@ class Views:
         self.columns = [schema.columns[j] for j in self._kept]
         self.is_level = np.array([isinstance(column, Levels) for column in self.columns])
         self._commonest: dict[int, Ints] = {}
-        self.real = self.matrix(real, "real")
+        self.real = self.matrix(real, role)
         for at in np.flatnonzero(self.is_level).tolist():
             codes = self.real[:, at]
             self._commonest[at] = np.argsort(
@@ -67,11 +67,10 @@ class Views:
         table, schema = Table.of(data), self._schema
         if table.n_rows < _LEAST_ROWS:
             raise DataError(
-                f"The {role} table has {table.n_rows} rows; evaluating takes at least "
-                f"{_LEAST_ROWS}."
+                f"The {role} table has {table.n_rows} rows; comparing takes at least {_LEAST_ROWS}."
             )
         try:
-            values = schema.pooled(schema.read(table, schema.locate(table, "evaluate")))
+            values = schema.pooled(schema.read(table, schema.locate(table, "the comparison")))
         except DataError as error:
             raise DataError(f"In the {role} table: {error}") from error
         matrix = np.column_stack([values[j].astype(float) for j in self._kept])
@@ -85,6 +84,10 @@ class Views:
             matrix[known, at] = np.append(commonest.argsort(), len(commonest))[
                 matrix[known, at].astype(int)
             ]
+
+    def level_name(self, at: int, rank: int) -> str:
+        codes = self._commonest[at][rank : rank + 1]
+        return repr(self.columns[at].write(codes)[0].as_py()) if len(codes) else "new levels"
 
     def exact(self, matrix: Floats) -> Floats:
         """Rows that are equal where they are the same, up to the rounding of single precision."""

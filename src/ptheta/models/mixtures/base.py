@@ -14,10 +14,11 @@ from ptheta.core.threads import map_items, row_slices
 from ptheta.data.conditions import Allowed
 from ptheta.data.encoding import Encoding
 from ptheta.data.gaps import Gaps
-from ptheta.data.schema import Values, find_column, take_rows
+from ptheta.data.schema import Values, find_column, joined_rows, take_rows
 from ptheta.data.storage import Name
 from ptheta.fitting.em import Run
 from ptheta.models.conditional import Conditional
+from ptheta.models.contract import Saved
 from ptheta.models.mixtures import drawing
 from ptheta.models.mixtures.density import MixtureDensity
 from ptheta.models.mixtures.predictive import conditional_of
@@ -49,8 +50,8 @@ class BankModel(TableModel):
         return {name: value for name, value in super()._fitted().items() if name != "schema_"}
 
     @classmethod
-    def _restore(cls, header: dict[str, Any], arrays: dict[str, Any]) -> Self:
-        model = super()._restore(header, arrays)
+    def _restore(cls, saved: Saved) -> Self:
+        model = super()._restore(saved)
         model.schema_ = model.encoding_.schema
         return model
 
@@ -126,7 +127,7 @@ class BankModel(TableModel):
         blocks = map_items(
             lambda pair: draw(*pair), list(zip(slices, streams, strict=True)), self.n_jobs
         )
-        return _joined(blocks)
+        return joined_rows(blocks)
 
     def _draw(self, n: int, rng: np.random.Generator) -> Values:
         def draw(rows: slice, rng: np.random.Generator) -> Values:
@@ -182,7 +183,9 @@ class BankModel(TableModel):
             shares, _, predicted = self._posterior(take_rows(values, rows), predict=True)
             return [shares.T] if slot is None else [shares.T, predicted[:, slot].copy()]
 
-        shares, *moments = _joined(self._in_blocks(infer, len(values[0]), self._predicted_cells()))
+        shares, *moments = joined_rows(
+            self._in_blocks(infer, len(values[0]), self._predicted_cells())
+        )
         return conditional_of(
             self.encoding_, self.density_.bank, column, shares, moments[0] if moments else None
         )
@@ -248,7 +251,3 @@ def check_size(n_components: int | None, n_rows: int) -> None:
         raise SettingError(
             f"n_components={n_components} needs at least as many rows, but n_samples={n_rows}."
         )
-
-
-def _joined(blocks: list[Values]) -> Values:
-    return [np.concatenate(parts) for parts in zip(*blocks, strict=True)]

@@ -95,15 +95,8 @@ def _levels(name: Name, levels: pd.Index) -> Levels:
 
 
 def _joined(normals: list[Normal]) -> Normal:
-    def matrix(normal: Normal, k: int) -> Floats:
-        return (
-            normal.matrices[min(k, len(normal.matrices) - 1)]
-            if normal.correlated
-            else np.diag(normal.variances[k])
-        )
-
     blocks = [
-        block_diag(*(matrix(normal, k) for normal in normals))
+        block_diag(*(normal.matrix(k) for normal in normals))
         for k in range(normals[0].n_components)
     ]
     return Normal(np.hstack([normal.means for normal in normals]), blocks)

@@ -23,6 +23,7 @@ from ptheta.data.scale_inference import MANY_HEAPS, Heaping
 from ptheta.data.schema import Schema, Values
 from ptheta.data.table import Table
 from ptheta.fitting.plan import History, Plan
+from ptheta.models.contract import Saved
 from ptheta.models.table_model import TableModel
 
 if TYPE_CHECKING:
@@ -207,9 +208,9 @@ class NeuralModel(TableModel):
         return sum(array.size for array in self.weights_.arrays.values())
 
     @classmethod
-    def _restore(cls, header: dict[str, Any], arrays: dict[str, Array]) -> Self:
+    def _restore(cls, saved: Saved) -> Self:
         require_torch(cls.__name__)
-        return super()._restore(header, arrays)
+        return super()._restore(saved)
 
 
 def layer_widths(name: str, value: Any, usual: tuple[int, ...]) -> tuple[int, ...]:

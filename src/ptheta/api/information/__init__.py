@@ -1,0 +1,1 @@
+"""Entropy, divergences and codes of what users have: counts, rows and models."""

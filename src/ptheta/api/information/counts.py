@@ -1,0 +1,101 @@
+"""Probabilities and counts, in the forms that users hold them."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from ptheta.core.arrays import Floats
+from ptheta.core.errors import DataError, first_line, listed
+
+
+class Shares(NamedTuple):
+    """`values` sum to 1. They are of the `outcomes`, or of positions if those are None."""
+
+    values: Floats
+    outcomes: pd.Index | None
+
+    @classmethod
+    def of(cls, given: Any) -> "Shares":
+        """Numbers are probabilities or counts. Text and other symbols are counted."""
+        if isinstance(given, pd.DataFrame):
+            if not all(map(pd.api.types.is_numeric_dtype, given.dtypes)):
+                return cls.of(given.value_counts(dropna=False))
+            cells = pd.MultiIndex.from_product([given.index, given.columns])
+            return cls(normalised(given.to_numpy().ravel(), cells), cells)
+        if isinstance(given, pd.Series) and given.dtype.kind in "iuf":
+            if not given.index.is_unique:
+                given = given.groupby(level=list(range(given.index.nlevels)), dropna=False).sum()
+            return cls(normalised(given, given.index), given.index)
+        if isinstance(given, Mapping):
+            outcomes = pd.Index(list(given), dtype=object, tupleize_cols=False)
+            return cls(normalised(list(given.values()), outcomes), outcomes)
+        if isinstance(given, str | bytes):
+            return cls.of(Counter(given))
+        try:
+            is_numeric = np.asarray(given).dtype.kind in "iufc"
+            symbols = None if is_numeric else pd.Series(list(given), dtype=object).dropna()
+        except (TypeError, ValueError) as error:
+            raise DataError(
+                f"Expected probabilities, counts or a model: {first_line(error)}."
+            ) from error
+        if symbols is None or symbols.map(_is_number).all():
+            return cls(normalised(given, None), None)
+        if not symbols.map(pd.api.types.is_hashable).all():
+            raise DataError("Probabilities or counts must be numbers in a rectangular array.")
+        return cls.of(Counter(symbols))
+
+    @property
+    def index(self) -> pd.Index:
+        return pd.RangeIndex(self.values.size) if self.outcomes is None else self.outcomes
+
+
+def _is_number(value: Any) -> bool:
+    return pd.api.types.is_number(value) and not pd.api.types.is_bool(value)
+
+
+def normalised(counts: Any, outcomes: pd.Index | None) -> Floats:
+    try:
+        numbers = np.array(counts, dtype=float, ndmin=1)
+    except (TypeError, ValueError) as error:
+        raise DataError(
+            f"Probabilities and counts must be numbers: {first_line(error)}."
+        ) from error
+    if (wrong := ~((numbers >= 0) & (numbers < np.inf))).any():
+        at = int(wrong.argmax())
+        where = f"entry {at + 1}" if outcomes is None else f"that of {outcomes.tolist()[at]!r}"
+        raise DataError(
+            f"Probabilities and counts cannot be negative, infinite or NaN, but {where} is "
+            f"{numbers.flat[at]}."
+        )
+    if not numbers.any():
+        raise DataError("There is no distribution here: no probability or count is above 0.")
+    numbers /= numbers.max() if numbers.max() > 1e290 else 1.0
+    return numbers / numbers.sum()
+
+
+def aligned(p: Shares, q: Shares, needs_all: bool) -> tuple[Floats, Floats]:
+    """Both over the same outcomes. With `needs_all`, q must list every outcome that p can give."""
+    if (p.outcomes is None) != (q.outcomes is None):
+        raise DataError(
+            "The supports do not match: one distribution names its outcomes and the other does "
+            "not. Give two arrays, or two mappings."
+        )
+    if p.outcomes is None or q.outcomes is None:
+        if p.values.shape != q.values.shape:
+            raise DataError(
+                f"The supports do not match: p has shape {p.values.shape} and q {q.values.shape}. "
+                "Give a probability or count, if only 0, for every outcome of both."
+            )
+        return p.values.ravel(), q.values.ravel()
+    places = q.outcomes.to_flat_index().get_indexer(p.outcomes.to_flat_index())
+    absent = (places < 0) & (p.values > 0)
+    if needs_all and absent.any():
+        raise DataError(
+            f"The supports do not match: q does not list {listed(p.outcomes[absent].tolist())}. "
+            "Smooth q's counts, or list those with 0 to get infinity."
+        )
+    rest = np.delete(q.values, places[places >= 0]).sum()
+    return np.r_[p.values, 0.0], np.r_[np.where(places < 0, 0.0, q.values[places]), rest]

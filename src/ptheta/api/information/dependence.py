@@ -1,0 +1,133 @@
+"""How much some columns say about others."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ptheta.api.information.amounts import Amount
+from ptheta.api.information.divergences import SAMPLES
+from ptheta.api.information.laws import Law, law_of
+from ptheta.api.information.tables import Columns, joint_table, names_in
+from ptheta.core.errors import DataError, SettingError
+from ptheta.core.settings import Seed, check_count, generator
+from ptheta.data.schema import find_column
+from ptheta.data.storage import Name
+from ptheta.measures import information
+
+# Entropies of sets of columns, each with the sign that it is summed with.
+Terms = list[tuple[int, list[Name]]]
+
+_LEAST_REPEATS = 2
+_FEW_ROWS = 50
+
+
+def mutual_information(
+    data: Any,
+    x: Any = None,
+    y: Columns = None,
+    *,
+    given: Columns = None,
+    base: float | None = None,
+    sample_weight: Any = None,
+    n_samples: int = SAMPLES,
+    random_state: Seed = None,
+) -> Amount:
+    """I(x; y), or I(x; y | given): what knowing one saves in describing the other.
+
+    Give a two-way table of counts or probabilities alone; two vectors of labels; or what
+    `joint_table` takes and the names of columns, one or a list for each of `x` and `y`.
+    """
+    if x is not None and y is None:
+        data, x, y = _side_by_side(data, x), "first", "second"
+    elif x is None:
+        data = data.to_numpy() if _is_cross_table(data) else data
+        law = law_of(data)
+        names = list(law.names if law else joint_table(data).index.names)
+        if len(names) != 2:
+            raise SettingError(f"There are {len(names)} columns, not 2. Name x and y.")
+        x, y = ([name] for name in names)
+    first, second, known = names_in(x), names_in(y), names_in(given)
+    terms = [(1, first + known), (1, second + known), (-1, first + second + known), (-1, known)]
+    return _sum(data, terms, sample_weight, n_samples, random_state).within(0.0).in_base(base)
+
+
+def conditional_entropy(
+    data: Any,
+    columns: Columns,
+    given: Columns,
+    *,
+    base: float | None = None,
+    sample_weight: Any = None,
+    n_samples: int = SAMPLES,
+    random_state: Seed = None,
+) -> Amount:
+    """H(columns | given), of what `joint_table` takes."""
+    terms = [(1, names_in(columns) + names_in(given)), (-1, names_in(given))]
+    return _sum(data, terms, sample_weight, n_samples, random_state).in_base(base)
+
+
+def _is_cross_table(data: Any) -> bool:
+    if not isinstance(data, pd.DataFrame) or not all(own.kind in "iuf" for own in data.dtypes):
+        return False
+    if isinstance(data.index, pd.RangeIndex):
+        raise DataError(
+            "A frame of numbers could be rows or counts. For rows, name the columns x and y; for "
+            "counts, give frame.to_numpy()."
+        )
+    return True
+
+
+def _side_by_side(first: Any, second: Any) -> pd.DataFrame:
+    vectors = [list(own) if isinstance(own, str) else own for own in (first, second)]
+    if any(np.ndim(own) != 1 for own in vectors) or len(vectors[0]) != len(vectors[1]):
+        raise DataError(
+            "Give two vectors of labels of one length, or a table and two of its columns."
+        )
+    columns = [pd.Series(own).reset_index(drop=True) for own in vectors]
+    return pd.DataFrame({"first": columns[0], "second": columns[1]})
+
+
+def _sum(data: Any, terms: Terms, sample_weight: Any, n_samples: int, random_state: Seed) -> Amount:
+    terms = [(sign, list(dict.fromkeys(names))) for sign, names in terms if names]
+    every = list(dict.fromkeys(name for _, names in terms for name in names))
+    if not every:
+        raise SettingError("Name at least one column.")
+    if (law := law_of(data)) and not law.shares([find_column(name, law.names) for name in every]):
+        return _of_model(
+            law, terms, check_count("n_samples", n_samples, 2), generator(random_state)
+        )
+    joint = joint_table(data, every, sample_weight=sample_weight)
+    cells = joint.index.to_frame(index=False).set_axis(range(len(every)), axis=1)
+    for at, name in enumerate(every):
+        own = cells[at]
+        if (
+            not law
+            and own.dtype.kind == "f"
+            and (own % 1).any()
+            and own.nunique() > max(_FEW_ROWS, len(data) / _LEAST_REPEATS)
+        ):
+            raise DataError(
+                f"Column {name!r} holds real numbers that hardly repeat, so counting them says "
+                "nothing. Cut it into bins, or give a fitted model, such as Mixture().fit(data)."
+            )
+    shares = pd.Series(joint.to_numpy())
+
+    def entropy_of(names: list[Name]) -> float:
+        keys = [cells[every.index(name)] for name in names]
+        return information.entropy(shares.groupby(keys, observed=True).sum().to_numpy())
+
+    return Amount(sum(sign * entropy_of(names) for sign, names in terms)).within(0.0)
+
+
+def _of_model(law: Law, terms: Terms, n_samples: int, rng: np.random.Generator) -> Amount:
+    sets = [(sign, [find_column(name, law.names) for name in names]) for sign, names in terms]
+    if normal := law.normal():
+        covariance = normal.matrix(0)
+        parts = [sign * information.normal_entropy(covariance[np.ix_(at, at)]) for sign, at in sets]
+        return Amount(sum(parts), method="closed form")
+    points, total = law.draw(n_samples, rng), np.zeros(n_samples)
+    for sign, kept in sets:
+        total -= sign * law.log_prob(points.iloc[:, kept].reindex(columns=points.columns))
+    is_exact = law.sums_gaps and not law.caveat
+    return Amount.mean_of(total, "Monte Carlo" + ("" if is_exact else ", of approximate marginals"))

@@ -1,0 +1,1 @@
+"""Models of p(x, y) that predict y."""

@@ -1,0 +1,465 @@
+"""Naive Bayes: p(x, y) = p(y) times the product over columns of p(x_j | y)."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import fields, replace
+from typing import Any, Self
+
+import numpy as np
+import scipy.sparse
+from scipy.special import logsumexp
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import Tags
+
+from ptheta.core import settings
+from ptheta.core.arrays import Array, Floats, Ints
+from ptheta.core.errors import DataError, SettingError, UnsupportedError
+from ptheta.core.settings import Seed
+from ptheta.core.threads import map_items, row_slices
+from ptheta.data.columns import UNSEEN, Column, Numbers
+from ptheta.data.encoding import Encoding
+from ptheta.data.gaps import Gaps
+from ptheta.data.inference import ColumnTypes
+from ptheta.data.scale import LOG_UNSEEN
+from ptheta.data.scale_inference import Tally
+from ptheta.data.schema import Schema
+from ptheta.data.storage import Name
+from ptheta.data.table import Table
+from ptheta.distributions.categorical import Categorical
+from ptheta.distributions.product import Product
+from ptheta.models.classifiers import growing, labels, word_tables
+from ptheta.models.classifiers.base import Examples, OverJoint, Visit, odds_between
+from ptheta.models.classifiers.columns import NaiveColumns, encoding_for
+from ptheta.models.classifiers.features import (
+    Features,
+    Revision,
+    as_histogram,
+    as_normal,
+    without_fine_grid,
+)
+from ptheta.models.classifiers.naive import Lesson, Naive
+from ptheta.models.classifiers.words import NaiveWords
+from ptheta.models.contract import Abilities
+from ptheta.models.mixtures.density import MixtureDensity
+from ptheta.models.mixtures.mixture import Mixture
+
+DISTRIBUTIONS = ("auto", "gaussian", "categorical", "bernoulli", "multinomial")
+
+_MOST_CLASSES = 5000
+# A grid of up to so many values is a histogram, given so many rows of a class for each value.
+_HISTOGRAMS = ((24, 30), (256, 300))
+
+
+class NaiveBayes(OverJoint):
+    """A classifier in which the columns are independent within each class.
+
+    Args:
+        distribution: "auto" gives each column the distribution that suits it, and takes a sparse
+            matrix as word counts. "gaussian" makes every number a plain normal. "categorical"
+            makes every column levels. "multinomial" and "bernoulli" take the rows as documents.
+        alpha: the imaginary rows of each level, or occurrences of each word, in each class.
+        var_smoothing: scikit-learn's share of the largest variance to add to all; a number also
+            makes every number a plain normal. "auto" ignores units: it only gives some spread to
+            a class that shows none.
+        priors: "empirical", "balanced", or a share for each class, as a list or a mapping.
+        unlabelled_weight: what a row with no label counts for in EM. "auto" is 1, or less if that
+            predicts the labelled rows worse.
+        target: the column of X that holds the label, where `fit` gets no y.
+
+    >>> model = NaiveBayes().fit({"sky": ["sun", "sun", "rain"]}, ["out", "out", "in"])
+    >>> model.predict_proba({"sky": ["sun", "fog"]}).round(2).tolist()
+    [[0.18, 0.82], [0.33, 0.67]]
+    """
+
+    abilities = Abilities(
+        summary="a classifier of columns or word counts that are independent in each class",
+        data="table",
+        columns="any",
+        likelihood="exact",
+        conditions="exact",
+        marginalises_gaps=True,
+        supervised=True,
+    )
+    naive_: Naive
+    gap_counts_: Floats
+
+    def __init__(
+        self,
+        distribution: str = "auto",
+        *,
+        alpha: float = 1.0,
+        var_smoothing: float | str = "auto",
+        priors: labels.Priors = "empirical",
+        unlabelled_weight: float | str = "auto",
+        tol: float = 1e-4,
+        max_iter: int = 200,
+        target: Name = None,
+        column_types: ColumnTypes = None,
+        random_state: Seed = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.distribution = distribution
+        self.alpha = alpha
+        self.var_smoothing = var_smoothing
+        self.priors = priors
+        self.unlabelled_weight = unlabelled_weight
+        self.tol = tol
+        self.max_iter = max_iter
+        self.target = target
+        self.column_types = column_types
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+
+    def _rows(self, X: Any) -> Any:
+        settings.check_choice("distribution", self.distribution, DISTRIBUTIONS)
+        if not scipy.sparse.issparse(X):
+            return super()._rows(X)
+        if self.distribution in ("gaussian", "categorical"):
+            raise SettingError(
+                f"A sparse matrix is word counts, so it cannot be {self.distribution}. Use "
+                'X.toarray(), or distribution="multinomial" or "bernoulli".'
+            )
+        return word_tables.checked_sparse(X)
+
+    def _learn_examples(self, examples: Examples, rng: np.random.Generator) -> None:
+        self._take_in(examples, *self._begin(examples, is_last=True), rng, is_whole=True)
+
+    def partial_fit(
+        self, X: Any, y: Any = None, classes: Any = None, sample_weight: Any = None
+    ) -> Self:
+        """Learn from more rows. Classes and levels may first appear in any batch.
+
+        One batch cannot show a number's bounds or heaps. So in a model that `partial_fit` began,
+        a number is a plain normal, unless it takes only a few whole values.
+        """
+        examples = self._examples(X, y, sample_weight)
+        is_begun = self.__sklearn_is_fitted__()
+        label = self._label if is_begun else examples.label
+        if classes is not None:
+            listed = labels.label_table(classes)
+            label = label if label.levels else labels.infer_label(listed, label.name)
+            label = labels.with_more_classes(label, listed.column(0))
+        if is_begun or classes is not None:
+            examples = examples._replace(label=labels.with_more_classes(label, examples.cells))
+        if is_begun:
+            examples = examples._replace(
+                position=self._position, is_inside=self.takes_target_column_
+            )
+        elif (examples.codes() < 0).all():
+            raise DataError("The first batch needs a row with a label.")
+        state = self._resume(examples) if is_begun else self._begin(examples, is_last=False)
+        self._take_in(examples, *state, settings.generator(self.random_state), is_whole=False)
+        return self
+
+    @property
+    def _takes_plain_normals(self) -> bool:
+        return self.distribution == "gaussian" or self.var_smoothing != "auto"
+
+    def _revision(self, examples: Examples, is_last: bool) -> Revision:
+        total = len(examples.cells) if examples.weights is None else examples.weights.sum()
+        rows_a_class = total / len(examples.label.levels)
+
+        def revise(column: Numbers, tally: Callable[[], Tally], declared: str | None) -> Column:
+            if column.kind == "constant" or declared == "count":
+                return column
+            if self._takes_plain_normals:
+                return as_normal(column)
+            if not is_last:
+                return growing.open_numbers(column, tally().values, declared is None)
+            if not column.scale.step:
+                return column
+            most = (
+                0 if declared else max(min(rows_a_class / rows, size) for size, rows in _HISTOGRAMS)
+            )
+            return without_fine_grid(as_histogram(column, tally(), most), tally())
+
+        return revise
+
+    def _kinds(self, examples: Examples) -> dict[Name, str]:
+        is_levels = self.distribution == "categorical"
+        return (
+            dict.fromkeys(examples.rows.names if is_levels else (), "categorical") | examples.kinds
+        )
+
+    def _begin(self, examples: Examples, is_last: bool) -> tuple[Naive, Any, Floats]:
+        """A model that has seen no rows, these rows as it takes them, and its gaps so far."""
+        k, alpha = len(examples.label.levels), settings.check_amount("alpha", self.alpha)
+        if self.distribution in DISTRIBUTIONS[-2:] or not isinstance(examples.rows, Table):
+            words = word_tables.blank(examples.rows, k, alpha, self.distribution == "bernoulli")
+            return words, word_tables.documents(words, examples.rows), np.zeros((k, 0))
+        if k > _MOST_CLASSES:
+            raise DataError(
+                f"The label {examples.label.name!r} has {k:,} classes; the most is "
+                f"{_MOST_CLASSES:,}."
+            )
+        revise = self._revision(examples, is_last)
+        features = Features.infer(
+            examples.rows, self._kinds(examples), examples.weights, revise, self.n_jobs
+        )
+        smoothing = None
+        if self.var_smoothing != "auto":
+            smoothing = settings.check_amount("var_smoothing", self.var_smoothing)
+        blank = NaiveColumns.blank(encoding_for(features, examples.weights), k, alpha, smoothing)
+        return blank, features, np.zeros((k, len(features.schema.columns)))
+
+    def _resume(self, examples: Examples) -> tuple[Naive, Any, Floats]:
+        """As `_begin`, with room for whatever is new in these rows."""
+        places = [examples.label.code(level) for level in self._label.levels]
+        k, model = len(examples.label.levels), self.naive_
+        gaps = _spread(self.gap_counts_, 0, places, k)
+        if k > len(places):
+            axes = {"weights": 0, "counts": 1, "levels": 0, "moments": 1}
+            grown = {
+                part.name: _spread(getattr(model.statistics, part.name), axes[part.name], places, k)
+                for part in fields(model.statistics)
+                if part.name in axes
+            }
+            model = model.having(replace(model.statistics, **grown))
+        if isinstance(model, NaiveWords):
+            return model, word_tables.documents(model, examples.rows), gaps
+        assert isinstance(model, NaiveColumns)
+        table = Table.of(examples.rows)
+        positions = model.encoding.schema.locate(table, type(self).__name__)
+        model = growing.widened(
+            model,
+            model.statistics.weights[:, None] - gaps,
+            Features(model.encoding.schema, table, positions),
+            self._kinds(examples._replace(rows=table)),
+            self._revision(examples, is_last=False),
+            not self._takes_plain_normals,
+        )
+        return model, Features(model.encoding.schema, table, positions), gaps
+
+    def _take_in(
+        self,
+        examples: Examples,
+        start: Naive,
+        features: Any,
+        gap_counts: Floats,
+        rng: np.random.Generator,
+        is_whole: bool,
+    ) -> None:
+        codes, weights = examples.codes(), examples.weights
+        lesson = Lesson(features, codes, weights, self.n_jobs)
+        model = lesson.supervised(start)
+        weight = getattr(self, "unlabelled_weight_", 1.0) if not is_whole else 1.0
+        if self.unlabelled_weight != "auto":
+            weight = settings.check_amount("unlabelled_weight", self.unlabelled_weight)
+        n_iter = 1
+        if weight and (codes < 0).any():
+            is_open = is_whole and self.unlabelled_weight == "auto"
+            model, weight, n_iter = self._guess(
+                lesson, model, weight, start if is_open else None, rng
+            )
+        schema = features.schema if isinstance(features, Features) else Schema((), "pandas")
+        self._adopt_label(schema, examples, model.statistics.weights)
+        with_gaps = features.with_gaps if isinstance(features, Features) else []
+        for j in with_gaps:
+            rows = np.isnan(features.values[j]) & (codes >= 0)
+            own = None if weights is None else weights[rows]
+            gap_counts[:, j] += np.bincount(codes[rows], own, len(gap_counts))
+        if with_gaps and is_whole:
+            self.gaps_ = self._fit_gaps(features, codes, weights)
+        else:
+            rates = self._with_label(gap_counts.sum(axis=0) / model.statistics.weights.sum(), 0.0)
+            own_rates = {j: float(rate) for j, rate in enumerate(rates) if rate}
+            self.gaps_ = Gaps(dict(own_rates), own_rates)
+        self.naive_, self.gap_counts_ = model, gap_counts
+        self.unlabelled_weight_, self.n_iter_ = weight, n_iter
+
+    def _guess(
+        self,
+        lesson: Lesson,
+        model: Naive,
+        weight: float,
+        blank: Naive | None,
+        rng: np.random.Generator,
+    ) -> tuple[Naive, float, int]:
+        """The model after EM, the weight that it used, and its steps. `blank` lets that fall."""
+        max_iter = settings.check_count("max_iter", self.max_iter)
+        tol = settings.check_amount("tol", self.tol)
+        for tried in lesson.weights_to_try(model) if blank else [weight]:
+            run = lesson.with_unlabelled(model, tried, max_iter, tol)
+            # A fixed stream, so that a fit with no seed is as repeatable as one with every label.
+            stream = np.random.default_rng(0) if self.random_state is None else rng
+            if not (blank and lesson.is_worse(run.parameters.model, blank, stream)):
+                if tol and not run.converged:
+                    note = f"NaiveBayes did not converge in {max_iter} iterations. Raise max_iter."
+                    warnings.warn(note, ConvergenceWarning, stacklevel=5)
+                return run.parameters.model, tried, len(run.history)
+        return model, 0.0, 1
+
+    @property
+    def _words(self) -> NaiveWords | None:
+        self._require_fitted()
+        return self.naive_ if isinstance(self.naive_, NaiveWords) else None
+
+    @property
+    def _columns(self) -> NaiveColumns:
+        if self._words:
+            raise UnsupportedError(
+                "A model of word counts predicts, scores and samples, but has no columns to fill "
+                "in or describe. Fit a dense table with distribution='auto' for that."
+            )
+        assert isinstance(self.naive_, NaiveColumns)
+        return self.naive_
+
+    @property
+    def _feature_schema(self) -> Schema:
+        return self._columns.encoding.schema
+
+    @property
+    def _joint(self) -> Mixture:
+        if self._words:
+            encoding, shares = Encoding(self.schema_, {}), self.class_prior_
+            levels = Categorical(shares) if len(shares) > 1 else None
+            density = MixtureDensity(np.ones(1), Product(levels, None, None))
+        else:
+            encoding, bank = self._columns.with_label(self._position, self._label)
+            density = MixtureDensity(self.class_prior_, bank)
+        joint = Mixture(len(density.weights), covariance_type="diag", n_jobs=self.n_jobs)
+        joint._adopt(encoding, density, self.gaps_)
+        joint.shape_ = "smooth"
+        return joint
+
+    def _require_columns(self) -> None:
+        _ = self._columns
+
+    def _locate(self, table: Table, optional: Any = ()) -> list[int | None]:
+        self._require_columns()
+        return super()._locate(table, optional)
+
+    def _label_in(self, table: Table, name: Name) -> int | None:
+        if self._words and name is None:
+            return word_tables.label_position(self._words, table, self.target_)
+        return super()._label_in(table, name)
+
+    def _features(self, X: Any) -> Any:
+        return word_tables.documents(self._words, X) if self._words else super()._features(X)
+
+    def _visit(self, features: Any, visit: Visit) -> None:
+        log_prior = self._log_prior[:, None]
+
+        def work(rows: slice) -> None:
+            log_joint = self.naive_.log_likelihoods(features, rows)
+            log_joint += log_prior
+            visit(rows, log_joint)
+
+        map_items(work, row_slices(features.n_rows, self.naive_.block_size(features)), self.n_jobs)
+
+    def score_samples(self, X: Any, y: Any = None) -> Floats:
+        """log p(x, y) where a row has a label, in `y` or else in X; otherwise log p(x)."""
+        if not (words := self._words):
+            return super().score_samples(X, y)
+        documents = word_tables.documents(words, X)
+        given, scores = self._given_labels(X, y, documents.n_rows), words.log_shared(documents)
+
+        def visit(rows: slice, log_joint: Floats) -> None:
+            log_joint, own = log_joint[:, : rows.stop - rows.start], given[rows]
+            chosen = log_joint[np.fmax(own, 0).astype(int), np.arange(len(own))]
+            either = logsumexp(log_joint, axis=0) + LOG_UNSEEN * (own == UNSEEN)
+            scores[rows] += np.where(own >= 0, chosen, either)
+
+        self._visit(documents, visit)
+        return scores
+
+    def sample(
+        self,
+        n: int | None = None,
+        *,
+        given: Any = None,
+        missing: bool = True,
+        balance: Name = None,
+        random_state: Seed = None,
+    ) -> Any:
+        """New rows with their labels; see `TableModel.sample`.
+
+        Documents can be given only their class. In a sparse matrix the label is the last column:
+        the class itself if it is a number, and otherwise its position in `classes_`.
+        """
+        if not (words := self._words):
+            return super().sample(
+                n, given=given, missing=missing, balance=balance, random_state=random_state
+            )
+        rng = settings.generator(random_state)
+        if not isinstance(given or {}, dict):
+            raise UnsupportedError(f"Documents take one condition: {{{self.target_!r}: class}}.")
+        classes = self._sampled_values(n, given, False, balance, rng)[0].astype(np.intp)
+        return word_tables.assembled(words, words.draw(classes, rng), self._label, classes)
+
+    @property
+    def _log_blank(self) -> Floats:
+        return self._log_prior + (self._words.log_empty if self._words else 0.0)
+
+    def _evidence(self, features: Any, first: Ints, second: Ints) -> Any:
+        if self._words:
+            return word_tables.evidence(self._words, self._words.odds(features, first, second))
+        return super()._evidence(features, first, second)
+
+    def _column_odds(self, features: Features, first: Ints, second: Ints) -> list[Floats]:
+        return [
+            odds_between(self._columns.column_log_likelihoods(features, j), first, second)
+            for j in range(len(features.values))
+        ]
+
+    def _moments(self) -> Floats:
+        model = self._columns
+        known = model.statistics.weights[:, None] - self.gap_counts_
+        columns = model.encoding.schema.columns
+        found = [
+            model.raw_moments(j, known[:, j])
+            for j, column in enumerate(columns)
+            if isinstance(column, Numbers) and not column.clock
+        ]
+        return np.stack(found, axis=-1) if found else np.empty((3, model.n_classes, 0))
+
+    @property
+    def theta_(self) -> Floats:
+        """(classes, numeric columns): the means, in the data's units. Dates are left out."""
+        return self._moments()[1]
+
+    @property
+    def var_(self) -> Floats:
+        """The variances, likewise, before any smoothing."""
+        counts, _, scatter = self._moments()
+        return scatter / np.maximum(counts, 1e-300)
+
+    @property
+    def feature_log_prob_(self) -> Floats:
+        """(classes, words): log p(word | class), for a model of word counts."""
+        if not self._words:
+            raise AttributeError("Only a model of word counts has feature_log_prob_.")
+        return np.log(self._words.probabilities.T)
+
+    @property
+    def class_count_(self) -> Floats:
+        self._require_fitted()
+        return self.naive_.statistics.weights
+
+    @property
+    def n_features_in_(self) -> int:
+        return self._words.n_words if self._words else super().n_features_in_
+
+    @property
+    def feature_names_in_(self) -> Array:
+        if self._words and not self._words.names:
+            raise AttributeError("The training data had no column names.")
+        return np.array(self._words.names, object) if self._words else super().feature_names_in_
+
+    @property
+    def n_parameters_(self) -> int:
+        own = self._words or self._columns.bank
+        warps = 0 if self._words else self._columns.encoding.n_parameters
+        return len(self.class_prior_) - 1 + own.n_parameters + warps
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = self.distribution in ("auto", *DISTRIBUTIONS[-2:])
+        return tags
+
+
+def _spread(array: Floats, axis: int, places: list[int], size: int) -> Floats:
+    """A copy with room for `size` classes, in which the present ones are at `places`."""
+    grown = np.zeros((*array.shape[:axis], size, *array.shape[axis + 1 :]))
+    np.moveaxis(grown, axis, 0)[places] = np.moveaxis(array, axis, 0)
+    return grown
