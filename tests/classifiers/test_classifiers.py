@@ -31,6 +31,11 @@ def test_what_says_nothing_gives_the_prior(make, cells, new):
     np.testing.assert_allclose(found, [[2 / 3, 1 / 3]] * len(new))
 
 
+def test_intervals_come_back_as_intervals():
+    y = pd.cut(ROWS["height"], 3).rename("size")
+    assert (ptheta.NaiveBayes().fit(ROWS, y).predict(ROWS) == y).mean() > 0.9
+
+
 def test_parameters_are_counted():
     rows = {"two": list("ab") * 10, "five": list("abcde") * 4}
     assert ptheta.NaiveBayes().fit(rows, [0] * 10 + [1] * 10).n_parameters_ == 11
@@ -116,6 +121,8 @@ def test_priors_set_the_shares_of_classes(make, priors):
         ({}, "jbo", "Did you mean 'job'"),
         ({}, "height", "continuous"),
         ({}, [1, 2], "500 rows but y has 2"),
+        ({}, range(500), "only store the rows"),
+        ({}, [1, "a"] * 250, "one type"),
         ({}, [None] * 500, "No row has a label"),
         ({"priors": [0.5, 0.5]}, "job", "one share for each"),
         ({"priors": {"clerk": 1}}, "job", "one share for each"),

@@ -42,7 +42,7 @@ TWINS = [
 @pytest.mark.parametrize(("n", "k"), [(600, 3), (30_000, 11)])
 def test_equals_scikit_learn(kind, arguments, peer, n, k):
     y, rows = made_up(n, k)
-    X, weights = rows[kind], np.random.default_rng(0).integers(1, 4, n)
+    X, weights = rows[kind], np.random.default_rng(0).uniform(0.5, 4, n)
     # scikit-learn leaves the weights out of the variance that it smooths by.
     for own in [None] if "var_smoothing" in arguments else [None, weights]:
         model, expected = NaiveBayes(**arguments).fit(X, y, own), peer.fit(X, y, own)
@@ -51,6 +51,10 @@ def test_equals_scikit_learn(kind, arguments, peer, n, k):
         )
     np.testing.assert_allclose(model.predict_log_proba(X), expected.predict_log_proba(X), atol=1e-8)
     np.testing.assert_array_equal(model.predict(X), expected.predict(X))
+    if kind in ("normal", "codes"):
+        np.testing.assert_allclose(
+            model.predict_joint_log_proba(X), expected.predict_joint_log_proba(X)
+        )
     assert model.score(X, y) == expected.score(X, y)
 
 
@@ -219,6 +223,27 @@ def test_batches_keep_rare_and_personal_levels_out(tmp_path):
     later = pd.DataFrame({"town": ["hamlet", "ann@example.org", *["city"] * 8]})
     model = NaiveBayes().partial_fit(towns, np.arange(600) % 2).partial_fit(later, [1] * 10)
     assert set(model.schema_["town"].levels) == {*towns["town"], "city"}
+
+
+@pytest.mark.parametrize("size", [1, 32])
+def test_batches_judge_text_as_one_fit_does(size):
+    order = np.random.default_rng(0).permutation(200)
+    towns = [f"town {i % 25}" if i < 190 else f"hamlet {i}" for i in order]
+    rows = pd.DataFrame({"name": [f"Ann Smith{i}" for i in order], "town": towns, "y": order % 5})
+    model, weights = NaiveBayes("categorical", target="y"), 0.3 + order / 77
+    for at in range(0, 200, size):
+        model.partial_fit(rows[at : at + size], sample_weight=weights[at : at + size])
+    whole = NaiveBayes("categorical").fit(rows, "y", weights)
+    assert model.schema_.kinds["name"] == whole.schema_.kinds["name"] == "identifier"
+    np.testing.assert_allclose(model.score_samples(rows), whole.score_samples(rows))
+
+
+def test_a_later_batch_may_need_a_wider_type():
+    model = NaiveBayes().partial_fit(np.int8([[1], [2], [3]]), np.int8([0, 0, 0]))
+    model.partial_fit(np.array([[500], [600], [700]]), [300] * 3)
+    assert model.impute(np.array([[np.nan, 300]])).tolist() == [[600, 300]]
+    with pytest.raises(ptheta.PthetaError, match="same type"):
+        NaiveBayes().partial_fit([[1], [2]], [True, False]).partial_fit([[3]], [2])
 
 
 @pytest.mark.parametrize("kind", ["normal", "words"])

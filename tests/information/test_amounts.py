@@ -4,6 +4,7 @@ from collections import Counter
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from helpers import fitted, measurements, people
 from hypothesis import given, settings
@@ -80,6 +81,28 @@ def test_every_form_of_counts_agrees():
     )
     assert info.self_information(text, "a") == pytest.approx(math.log(11 / 5))
     assert info.self_information(0.25, base=2) == 2
+    np.testing.assert_allclose(info.self_information([0.5, 0.25], base=2), [1, 2])
+
+
+def test_rows_are_never_taken_for_counts():
+    column = pd.Series([0, 1, 1, None, 0, 1, 1], name="x").sample(frac=1, random_state=0)
+    words, expected = column.map({0: "a", 1: "b"}), stats.entropy([2, 4])
+    counted = words.value_counts().reset_index()
+    for form in (
+        column.astype("category"),
+        words.to_frame(),
+        pl.from_pandas(words),
+        counted,
+        pl.from_pandas(counted),
+        info.joint_table(column),
+    ):
+        assert info.entropy(form) == pytest.approx(expected)
+    for amount, form in (
+        (info.entropy, column),
+        (info.mutual_information, column.to_frame().assign(y=1)),
+    ):
+        with pytest.raises(ptheta.PthetaError, match="observations or counts"):
+            amount(form)
 
 
 @pytest.mark.parametrize(
@@ -193,6 +216,7 @@ def test_tables_and_mutual_information():
         assert info.mutual_information(*arguments) == pytest.approx(expected)
     np.testing.assert_allclose(info.marginal_table(joint, "job"), cross.sum(axis=1) / len(rows))
     np.testing.assert_allclose(info.marginal_table(cross.to_numpy(), 1), cross.sum() / len(rows))
+    np.testing.assert_allclose(info.marginal_table(cross, "tall"), cross.sum() / len(rows))
     by_job = pd.crosstab(rows["job"], rows["tall"], normalize="index")
     np.testing.assert_allclose(info.conditional_table(rows, "tall", given="job"), by_job)
     np.testing.assert_allclose(info.conditional_table(cross.to_numpy().T, 0, given=1), by_job)

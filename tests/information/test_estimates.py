@@ -57,3 +57,15 @@ def test_drift_sees_a_broken_relation():
 def test_two_models_are_compared_by_their_likelihoods():
     found = info.drift(fitted(ptheta.Mixture), fitted(ptheta.Independent), random_state=0)
     assert found.has_drifted and found.kl.method == "Monte Carlo" and 0 < found.js < 1
+
+
+def test_drift_sees_many_levels_shrink_and_an_empty_column_fill():
+    rng = np.random.default_rng(0)
+    first, second = (
+        {"c": rng.integers(k, size=n).astype(str), "e": [fill] * n}
+        for k, n, fill in ((300, 9000, np.nan), (100, 1000, 1.0))
+    )
+    columns = info.drift(first, second, column_types={"c": "categorical"}, random_state=0).columns
+    assert columns["drifted"].all() and columns["js_bits"].tolist() == pytest.approx(
+        [1, 0.42], abs=0.06
+    )

@@ -37,17 +37,20 @@ def configured_model(
 ) -> TableModel:
     """A model by name, with arguments written as `name=value`; a classifier if given a target."""
     model = model_named(name)(**common)
+    if target is None and model.abilities.supervised:
+        raise SettingError(f"{type(model).__name__} is a classifier. Name its label with --target.")
+    outer = model if target is None else for_target(model, target)
+    model = outer if model.abilities.supervised else model
     for key, mark, text in (setting.partition("=") for setting in settings):
         key = key.strip().replace("-", "_")
-        if not mark or key not in model.get_params():
+        owner = outer if key == "priors" else model
+        if not mark or key not in owner.get_params():
             raise SettingError(
                 f"{type(model).__name__} has no setting {key!r} with a value. "
                 f"{suggest(key, model.get_params())}"
             )
-        model.set_params(**{key: _setting(key, text)})
-    if target is None and model.abilities.supervised and model.get_params()["target"] is None:
-        raise SettingError(f"{type(model).__name__} is a classifier. Name its label with --target.")
-    return model if target is None else for_target(model, target)
+        owner.set_params(**{key: _setting(key, text)})
+    return outer
 
 
 def _setting(key: str, text: str) -> Any:

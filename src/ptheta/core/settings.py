@@ -53,9 +53,22 @@ def check_probabilities(name: str, value: Any) -> Floats:
 
 def check_weights(sample_weight: Any, n_rows: int) -> Floats | None:
     """One weight for each row, or None for equal weights."""
+    weights = given_weights(sample_weight, n_rows)
+    # Whole numbers count rows. Other weights are only relative, and priors count in rows.
+    return (
+        weights / weights[weights > 0].mean()
+        if weights is not None and (weights % 1).any()
+        else weights
+    )
+
+
+def given_weights(sample_weight: Any, n_rows: int) -> Floats | None:
     if sample_weight is None:
         return None
-    weights = np.asarray(sample_weight, dtype=float)
+    try:
+        weights = np.asarray(sample_weight, dtype=float)
+    except (TypeError, ValueError) as error:
+        raise DataError("sample_weight must hold a number for each row.") from error
     if weights.ndim == 0:
         weights = np.full(n_rows, weights)
     if weights.shape != (n_rows,):
@@ -70,8 +83,7 @@ def check_weights(sample_weight: Any, n_rows: int) -> Floats | None:
         )
     if not weights.any():
         raise DataError("Every weight is zero; give at least one row a positive weight.")
-    # Whole numbers count rows. Other weights are only relative, and priors count in rows.
-    return weights / weights[weights > 0].mean() if (weights % 1).any() else weights
+    return weights
 
 
 def generator(random_state: Seed) -> np.random.Generator:

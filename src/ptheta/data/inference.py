@@ -71,7 +71,7 @@ def infer_columns(
         columns.append(
             _infer_column(name, raw, table.storage(position, raw), declared.get(position), context)
         )
-    _tell_what_is_left_out(columns, declared)
+    tell_what_is_left_out(columns, declared)
     return Schema(tuple(columns), table.container)
 
 
@@ -135,7 +135,7 @@ def declared_kinds(table: Table, column_types: ColumnTypes) -> dict[int, str]:
     }
 
 
-def _tell_what_is_left_out(columns: list[Column], declared: Mapping[int, str]) -> None:
+def tell_what_is_left_out(columns: list[Column], declared: Mapping[int, str]) -> None:
     for position, column in enumerate(columns):
         if isinstance(column, Identifier) and position not in declared:
             tell(
@@ -289,7 +289,13 @@ def _count_levels(raw: Raw, held: Storage, tally: Tally | None) -> tuple[pa.Arra
 def _levels(
     name: Name, raw: Raw, held: Storage, declared: str | None, tally: Tally | None = None
 ) -> Column:
-    found, rows = _count_levels(raw, held, tally)
+    return levels_column(name, *_count_levels(raw, held, tally), held, declared)
+
+
+def levels_column(
+    name: Name, found: pa.Array, rows: Array, held: Storage, declared: str | None
+) -> Column:
+    """From the distinct cells in order, and the rows that hold each."""
     most = {"binary": 2, "constant": 1}.get(declared or "", len(found))
     if len(found) > most:
         raise DataError(
@@ -299,7 +305,7 @@ def _levels(
     rare = np.zeros(len(found), bool)
     if declared is None and len(found):
         if reason := privacy.why_levels_identify(name, found, rows):
-            return _identifier(name, raw, held, reason)
+            return _identifier(name, found, held, reason)
         rare = privacy.rare_levels(found, rows) if is_text(found.type) else rare
     levels = labels(found.filter(pa.array(~rare, pa.bool_())))
     if held.categories is not None:

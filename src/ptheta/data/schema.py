@@ -1,6 +1,6 @@
 """A table's columns: the only place that knows raw values."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ptheta.core.arrays import Array, Bools
-from ptheta.core.errors import DataError, PthetaError, suggest
+from ptheta.core.errors import DataError, PthetaError, SettingError, suggest
 from ptheta.core.records import stored
 from ptheta.data.columns import Column, Identifier, Levels, Numbers
 from ptheta.data.storage import Name, Raw, Storage, as_arrow
@@ -23,6 +23,8 @@ Values = list[Array]
 
 def match_name(name: Name, names: Sequence[Name]) -> int | None:
     """Its position: exactly, or else the only one that is the same but for case and spaces."""
+    if not isinstance(name, Hashable):
+        raise SettingError(f"Expected the name of a column, not a {type(name).__name__}.")
     if name in names:
         return names.index(name)
     loose = str(name).strip().casefold()

@@ -67,6 +67,13 @@ class Storage:
         is_number = pa.types.is_integer(self.type) or pa.types.is_floating(self.type)
         return np.dtype(self.type.to_pandas_dtype()) if is_number else None
 
+    def widened(self, raw: Raw) -> "Storage":
+        """With a type of numbers that can also hold these cells."""
+        own, theirs = self.numpy_type, Storage.of(raw).numpy_type
+        if own is None or theirs is None or (wider := np.result_type(own, theirs)) == own:
+            return self
+        return Storage(str(pa.from_numpy_dtype(wider)))
+
     def from_labels(self, values: Any) -> pa.Array:
         """The inverse of `labels`."""
         if pa.types.is_temporal(self.type):

@@ -17,6 +17,7 @@ _FOLDS = 4
 _MOST_CROSSED = 12
 _MOST_INDICATORS = 30
 _FARTHEST = 8.0
+_PRICE_OF_TREES = 4.0
 
 
 def _log_density(queries: Floats, points: Floats, k: int, holds_queries: bool) -> Floats:
@@ -84,18 +85,23 @@ def by_classifier(
 
 
 def _regression() -> Any:
-    return LogisticRegression(C=10.0, solver="newton-cholesky", tol=1e-6)
+    return LogisticRegression(C=1000.0, solver="newton-cholesky", tol=1e-6)
 
 
 def _weighed(log_odds: Floats, labels: Ints) -> Floats:
-    """A classifier that did worse than chance gets no weight; it is not turned round."""
-    kept = np.ones(log_odds.shape[1], bool)
-    while kept.any():
+    """The trees count only where they clearly add something, since they flatten far tails.
+
+    A classifier that did worse than chance gets no weight; it is not turned round.
+    """
+    best, least = np.zeros(len(labels)), np.inf
+    for kept, price in ([0], 0.0), ([1], _PRICE_OF_TREES), ([0, 1], _PRICE_OF_TREES):
         blend = _regression().set_params(class_weight="balanced").fit(log_odds[:, kept], labels)
-        if (blend.coef_ >= 0).all():
-            return blend.decision_function(log_odds[:, kept])
-        kept[np.flatnonzero(kept)[blend.coef_.argmin()]] = False
-    return np.zeros(len(labels))
+        ratios = blend.decision_function(log_odds[:, kept])
+        losses = np.logaddexp(0.0, np.where(labels, -ratios, ratios))
+        loss = (np.bincount(labels, losses) / np.bincount(labels)).sum() * np.bincount(labels).min()
+        if (blend.coef_ >= 0).all() and loss + price < least:
+            best, least = ratios, loss + price
+    return best
 
 
 def _folds(twins: Ints, rng: np.random.Generator) -> Ints:

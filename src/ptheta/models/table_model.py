@@ -229,7 +229,11 @@ class TableModel(Model):
         ]
         gaps = {}
         for j, column in enumerate(schema.columns):
-            if is_learned(column):
+            if is_learned(column) and positions[j] is None:
+                tell(
+                    f"There is no column {column.name!r} to fill in. Add it empty, or use predict."
+                )
+            elif is_learned(column):
                 gaps[j] = np.isnan(values[j])
             elif positions[j] is not None and np.isnan(values[j]).any():
                 tell(f"Column {column.name!r} is not learned, so its gaps stay.")

@@ -10,6 +10,8 @@ import pandas as pd
 from ptheta.core.arrays import Floats
 from ptheta.core.errors import DataError, first_line, listed
 
+_COUNT_NAMES = ("count", "proportion", "probability")
+
 
 class Shares(NamedTuple):
     """`values` sum to 1. They are of the `outcomes`, or of positions if those are None."""
@@ -20,12 +22,9 @@ class Shares(NamedTuple):
     @classmethod
     def of(cls, given: Any) -> "Shares":
         """Numbers are probabilities or counts. Text and other symbols are counted."""
-        if isinstance(given, pd.DataFrame):
-            if not all(map(pd.api.types.is_numeric_dtype, given.dtypes)):
-                return cls.of(given.value_counts(dropna=False))
-            cells = pd.MultiIndex.from_product([given.index, given.columns])
-            return cls(normalised(given.to_numpy().ravel(), cells), cells)
-        if isinstance(given, pd.Series) and given.dtype.kind in "iuf":
+        if isinstance(given := as_pandas(given), pd.Series | pd.DataFrame):
+            counts = as_counts(given)
+            given = counts if counts is not None else _counted(given)
             if not given.index.is_unique:
                 given = given.groupby(level=list(range(given.index.nlevels)), dropna=False).sum()
             return cls(normalised(given, given.index), given.index)
@@ -50,6 +49,53 @@ class Shares(NamedTuple):
     @property
     def index(self) -> pd.Index:
         return pd.RangeIndex(self.values.size) if self.outcomes is None else self.outcomes
+
+
+def as_pandas(data: Any) -> Any:
+    return data.to_pandas() if hasattr(data, "to_pandas") else data
+
+
+def as_counts(data: Any) -> pd.Series | None:
+    """A cross table, the result of `value_counts`, or a Series of shares; None for rows."""
+    data = as_pandas(data)
+    if isinstance(data, pd.Series):
+        is_labelled = data.name in (None, *_COUNT_NAMES) or _has_labels(data.index)
+        return (
+            data
+            if data.dtype.kind in "iuf" and (is_labelled or np.isclose(data.sum(), 1))
+            else None
+        )
+    if not isinstance(data, pd.DataFrame):
+        return None
+    if (
+        data.shape[1] > 1
+        and data.columns[-1] in _COUNT_NAMES
+        and data.dtypes.iloc[-1].kind in "iuf"
+    ):
+        outcomes = data.set_index(list(data.columns[:-1])).iloc[:, 0]
+        return outcomes if outcomes.index.is_unique else None
+    is_numeric = all(own.kind in "iuf" for own in data.dtypes)
+    if not (is_numeric and _has_labels(data.index) and (data.columns.name or not data.index.name)):
+        return None
+    names = [data.index.name or 0, data.columns.name or 1]
+    cells = pd.MultiIndex.from_product(
+        [data.index.to_flat_index(), data.columns.to_flat_index()], names=names
+    )
+    return pd.Series(data.to_numpy().ravel(), cells)
+
+
+def _has_labels(index: pd.Index) -> bool:
+    return any(index.names) or index.dtype.kind not in "iuM"
+
+
+def _counted(rows: Any) -> pd.Series:
+    rows = pd.DataFrame(as_pandas(rows))
+    if all(own.kind in "iuf" for own in rows.dtypes):
+        raise DataError(
+            "These numbers could be observations or counts. For observations give value_counts(); "
+            "for counts, to_numpy()."
+        )
+    return (rows if rows.shape[1] > 1 else rows.iloc[:, 0]).value_counts()
 
 
 def _is_number(value: Any) -> bool:

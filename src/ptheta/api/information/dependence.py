@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from ptheta.api.information.amounts import Amount
+from ptheta.api.information.counts import Shares, as_counts
 from ptheta.api.information.divergences import SAMPLES
 from ptheta.api.information.laws import Law, law_of
 from ptheta.api.information.tables import Columns, joint_table, names_in
@@ -39,9 +40,11 @@ def mutual_information(
     `joint_table` takes and the names of columns, one or a list for each of `x` and `y`.
     """
     if x is not None and y is None:
-        data, x, y = _side_by_side(data, x), "first", "second"
+        data = _side_by_side(data, x) if given is None else _side_by_side(data, x, given)
+        x, y, given = 0, 1, None if given is None else 2
     elif x is None:
-        data = data.to_numpy() if _is_cross_table(data) else data
+        if isinstance(data, pd.DataFrame) and as_counts(data) is None:
+            Shares.of(data)  # Refuses numbers that could be rows or counts.
         law = law_of(data)
         names = list(law.names if law else joint_table(data).index.names)
         if len(names) != 2:
@@ -67,25 +70,13 @@ def conditional_entropy(
     return _sum(data, terms, sample_weight, n_samples, random_state).in_base(base)
 
 
-def _is_cross_table(data: Any) -> bool:
-    if not isinstance(data, pd.DataFrame) or not all(own.kind in "iuf" for own in data.dtypes):
-        return False
-    if isinstance(data.index, pd.RangeIndex):
-        raise DataError(
-            "A frame of numbers could be rows or counts. For rows, name the columns x and y; for "
-            "counts, give frame.to_numpy()."
-        )
-    return True
-
-
-def _side_by_side(first: Any, second: Any) -> pd.DataFrame:
-    vectors = [list(own) if isinstance(own, str) else own for own in (first, second)]
-    if any(np.ndim(own) != 1 for own in vectors) or len(vectors[0]) != len(vectors[1]):
-        raise DataError(
-            "Give two vectors of labels of one length, or a table and two of its columns."
-        )
-    columns = [pd.Series(own).reset_index(drop=True) for own in vectors]
-    return pd.DataFrame({"first": columns[0], "second": columns[1]})
+def _side_by_side(*given: Any) -> pd.DataFrame:
+    vectors = [list(own) if isinstance(own, str) else own for own in given]
+    if any(np.ndim(own) != 1 for own in vectors) or len(set(map(len, vectors))) > 1:
+        raise DataError("Give vectors of labels of one length, or a table and two of its columns.")
+    return pd.DataFrame(
+        {at: pd.Series(own).reset_index(drop=True) for at, own in enumerate(vectors)}
+    )
 
 
 def _sum(data: Any, terms: Terms, sample_weight: Any, n_samples: int, random_state: Seed) -> Amount:

@@ -22,7 +22,7 @@ SAMPLES = 20_000
 def self_information(p: Any, outcomes: Any = None, *, base: float | None = None) -> Any:
     """-log p: the surprise of one probability, of each outcome, or of the `outcomes` given.
 
-    For a model, `outcomes` are rows.
+    An array of numbers below 1 is probabilities as they stand. For a model, `outcomes` are rows.
     """
     unit = nats_in(base)
     if hasattr(p, "score_samples"):
@@ -34,8 +34,9 @@ def self_information(p: Any, outcomes: Any = None, *, base: float | None = None)
             raise DataError(f"A probability cannot be negative or above 1, as {p} is.")
         return Amount(-math.log(p) / unit if p else math.inf)
     shares = Shares.of(p)
+    are_given = shares.outcomes is None and np.max(p) < 1
     with np.errstate(divide="ignore"):
-        surprises = 0.0 - np.log(shares.values) / unit
+        surprises = 0.0 - np.log(np.asarray(p, float) if are_given else shares.values) / unit
     if outcomes is None:
         return surprises if shares.outcomes is None else pd.Series(surprises, shares.outcomes)
     is_one = pd.api.types.is_hashable(outcomes) and outcomes in shares.index

@@ -23,7 +23,8 @@ _FALSE_ALARMS = 0.01
 _JOINT_ERRORS = 3
 _CLASSIFIED_ROWS = 20_000
 _MOST_BINS = 20
-_LEAST_EXPECTED = 5
+_ROWS_A_BIN = 5
+_SHUFFLES = 500
 _COLUMNS_SHOWN = 15
 
 
@@ -53,7 +54,7 @@ class Drift:
         if len(changed):
             verdict = f"They differ in {len(changed)} of {len(self.columns)} columns."
         elif self.has_drifted:
-            verdict = "They differ in how the columns go together, but in no column alone."
+            verdict = "Whole rows differ, though no column alone clearly does."
         shown = self.columns.head(_COLUMNS_SHOWN)
         table = pd.DataFrame(
             {
@@ -92,7 +93,15 @@ def drift(
     else:
         own, other = samples.shortened(_CLASSIFIED_ROWS, rng).log_ratios(rng)
         js, kl, reverse = js_of(own, other), kl_of(own, other), kl_of(-other, -own)
-    columns = pd.DataFrame([_change(samples, at) for at in range(len(samples.views.columns))])
+    changes = [_change(samples, at, rng) for at in range(len(samples.views.columns))]
+    for name, count in samples.appeared.items():
+        counts = np.array([[len(samples.first), 0], [len(samples.second) - count, count]])
+        changes.append(
+            _Change(
+                name, *_tested(counts, rng), f"gaps 100% -> {1 - count / len(samples.second):.0%}"
+            )
+        )
+    columns = pd.DataFrame(changes)
     columns.insert(3, "drifted", columns["p_value"] < _FALSE_ALARMS / len(columns))
     is_joint = js > _JOINT_ERRORS * js.standard_error + 1e-9
     return Drift(
@@ -104,35 +113,46 @@ def drift(
     )
 
 
-def _change(samples: Samples, at: int) -> _Change:
+def _change(samples: Samples, at: int, rng: np.random.Generator) -> _Change:
     column, pair = samples.views.columns[at], (samples.first[:, at], samples.second[:, at])
-    codes = np.split(
-        _cells(np.concatenate(pair), isinstance(column, Numbers), min(map(len, pair))),
-        [len(pair[0])],
-    )
-    counts = np.array([np.bincount(own, minlength=1 + max(map(np.max, codes))) for own in codes])
+    cells = _cells(np.concatenate(pair), isinstance(column, Numbers), min(map(len, pair)))
+    counts = [
+        np.bincount(own, minlength=cells.max() + 1) for own in np.split(cells, [len(pair[0])])
+    ]
+    return _Change(column.name, *_tested(np.array(counts), rng), _in_words(samples, at))
+
+
+def _tested(counts: Ints, rng: np.random.Generator) -> tuple[float, float]:
+    """The bits between two rows of counts, beyond those of shuffled rows; and their p-value."""
     counts = counts[:, counts.any(axis=0)]
-    shares = counts / counts.sum(axis=1, keepdims=True)
-    # Two samples of one distribution differ by about this much.
-    chance = (counts.shape[1] - 1) * (1 / counts.sum(axis=1)).sum() / 8
-    amount = max(information.js_divergence(*shares) - chance, 0.0) / math.log(2)
-    p_value = float(stats.chi2_contingency(counts).pvalue)
-    return _Change(column.name, amount, p_value, _in_words(samples, at))
+    sizes, totals = counts.sum(axis=1), counts.sum(axis=0)
+
+    def divergence(first: Ints) -> float:
+        return information.js_divergence(first / sizes[0], (totals - first) / sizes[1])
+
+    shuffled = rng.multivariate_hypergeometric(totals, sizes[0], _SHUFFLES)
+    found, chance = divergence(counts[0]), np.array([divergence(own) for own in shuffled])
+    mean, variance = chance.mean(), chance.var()
+    if variance < 1e-30:
+        return max(found - mean, 0.0) / math.log(2), float(found < mean + 1e-12)
+    # The shuffles cannot reach far into the tail; a gamma with their moments can.
+    tail = stats.gamma.sf(found, mean**2 / variance, scale=variance / mean)
+    return max(found - mean, 0.0) / math.log(2), float(max(tail, np.mean(chance >= found - 1e-12)))
 
 
 def _cells(values: Floats, is_number: bool, n_rows: int) -> Ints:
-    """Codes of bins or levels, and of gaps. Those that would be too rare to test are joined."""
+    """Codes of bins or levels, and of gaps."""
     gaps = np.isnan(values)
     known: Array = values[~gaps]
-    if is_number and len(known) and len(np.unique(known)) > _MOST_BINS:
-        n_bins = int(np.clip(n_rows // (2 * _LEAST_EXPECTED), 2, _MOST_BINS))
+    if is_number and len(np.unique(known)) > (
+        n_bins := int(np.clip(n_rows // _ROWS_A_BIN, 2, _MOST_BINS))
+    ):
         edges = np.unique(np.quantile(known, np.arange(1, n_bins) / n_bins, method="lower"))
-        # A value on an edge may be a heap, which is then a cell of its own.
-        known = edges.searchsorted(known) + edges.searchsorted(known, "right")
+        heaps = edges[[np.count_nonzero(known == edge) > _ROWS_A_BIN for edge in edges]]
+        known = edges.searchsorted(known) + heaps.searchsorted(known, "right")
     cells = np.zeros(len(values), np.intp)
-    cells[~gaps] = 2 + np.unique(known, return_inverse=True)[1]
-    is_rare = np.bincount(cells) * n_rows / len(values) < _LEAST_EXPECTED
-    return np.where(is_rare[cells], 1, cells)
+    cells[~gaps] = 1 + np.unique(known, return_inverse=True)[1]
+    return cells
 
 
 def _in_words(samples: Samples, at: int) -> str:

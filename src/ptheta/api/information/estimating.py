@@ -5,6 +5,7 @@ import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from sklearn.exceptions import ConvergenceWarning
 
 from ptheta.api.evaluation.views import Views
@@ -13,7 +14,9 @@ from ptheta.core.arrays import Floats
 from ptheta.core.errors import DataError, listed
 from ptheta.core.progress import muted, tell
 from ptheta.core.settings import Seed, check_choice, generator
+from ptheta.data.columns import Identifier, Levels
 from ptheta.data.inference import ColumnTypes, infer_schema
+from ptheta.data.storage import Name, as_arrow
 from ptheta.data.table import Table
 from ptheta.measures import density_ratios
 from ptheta.models.mixtures.gaussian import GaussianMixture
@@ -25,33 +28,49 @@ _MODELLED_ROWS = 20_000
 
 
 class Samples(NamedTuple):
-    """Two tables as matrices of the same columns."""
+    """Two tables as matrices of the same columns.
+
+    `appeared` counts the second's values in the columns that are empty in the first.
+    """
 
     views: Views
     first: Floats
     second: Floats
+    appeared: dict[Name, int]
 
     @classmethod
     def of(cls, first: Any, second: Any, column_types: ColumnTypes) -> "Samples":
         tables = [Table.of(_as_rows(rows)) for rows in (first, second)]
         tables[0].require_cells()
+        if all(isinstance(own, pd.Series) for own in (first, second)):
+            tables[1] = Table(second.to_frame(tables[0].names[0]))
         with muted():
             schema = infer_schema(tables[0], column_types, None)[0]
         views = Views(schema, tables[0], "first")
         other = views.matrix(tables[1], "second")
         used = schema.locate(tables[1], "the first table")
+        appeared = {
+            own.name: count
+            for own, at in zip(schema.columns, used, strict=True)
+            if isinstance(own, Levels)
+            and not own.levels
+            and at is not None
+            and (count := len(as_arrow(tables[1].column(at)).drop_null()))
+        }
         extra = [name for at, name in enumerate(tables[1].names) if at not in used]
-        if skipped := [own.name for own in schema.columns if own not in views.columns] + extra:
-            tell(f"Not compared, being identifiers, empty or in one table: {listed(skipped)}.")
-        return cls(views, views.real, other)
+        if skipped := [own.name for own in schema.columns if isinstance(own, Identifier)] + extra:
+            tell(f"Not compared, being identifiers or only in the second table: {listed(skipped)}.")
+        return cls(views, views.real, other, appeared)
 
     def shortened(self, n_rows: int, rng: np.random.Generator) -> "Samples":
-        first, second = (rows[rng.permutation(len(rows))[:n_rows]] for rows in self[1:])
-        return Samples(self.views, first, second)
+        first, second = (
+            rows[rng.permutation(len(rows))[:n_rows]] for rows in (self.first, self.second)
+        )
+        return self._replace(first=first, second=second)
 
     def log_ratios(self, rng: np.random.Generator) -> tuple[Floats, Floats]:
         """log p / q at the rows of the first and of the second."""
-        first, second = map(self.views.for_trees, self[1:])
+        first, second = map(self.views.for_trees, (self.first, self.second))
         with warnings.catch_warnings(action="ignore"):
             return density_ratios.by_classifier(
                 first, second, self.views.is_level, int(rng.integers(2**31))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ptheta.api.information.counts import normalised
+from ptheta.api.information.counts import as_counts, normalised
 from ptheta.api.information.laws import MOST_OUTCOMES, law_of
 from ptheta.core.errors import DataError, SettingError, UnsupportedError
 from ptheta.core.settings import check_weights
@@ -35,21 +35,24 @@ def joint_table(data: Any, columns: Columns = None, *, sample_weight: Any = None
     if len(set(names)) < len(names):
         raise SettingError("Name each column only once.")
     if law := law_of(data):
-        shares = law.shares([find_column(name, law.names) for name in names or law.names])
-        if shares is None:
+        listing = law.shares([find_column(name, law.names) for name in names or law.names])
+        if listing is None:
             raise UnsupportedError(
                 f"An exact table needs columns of levels with at most {MOST_OUTCOMES:,} "
                 "combinations, and a model that sums out the others exactly. Use "
                 "joint_table(model.sample(n))."
             )
-        return pd.Series(shares.values, shares.outcomes, name="probability")
+        return pd.Series(listing.values, listing.outcomes, name="probability")
     if isinstance(data, np.ndarray | list | tuple):
         counts = normalised(data, None)
         cells = pd.MultiIndex.from_product(map(range, counts.shape), names=range(counts.ndim))
         data = pd.Series(counts.ravel(), cells)
-    if isinstance(data, pd.Series) and data.dtype.kind in "iuf":
-        frame, weights = data.index.to_frame(index=False), normalised(data, data.index)
-        return _tabulated(Table(frame), names, weights)
+    shares = as_counts(data)
+    if shares is not None and not any(
+        name in getattr(data, "columns", ()) and name not in shares.index.names for name in names
+    ):
+        frame = shares.index.to_frame(index=False)
+        return _tabulated(Table(frame), names, normalised(shares, shares.index))
     table = Table.of(data)
     return _tabulated(table, names, check_weights(sample_weight, table.n_rows))
 

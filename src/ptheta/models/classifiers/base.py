@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -14,7 +15,7 @@ from sklearn.base import ClassifierMixin
 from ptheta.core.arrays import Array, Floats, Ints
 from ptheta.core.errors import DataError, SettingError
 from ptheta.core.progress import tell
-from ptheta.core.settings import check_weights, generator
+from ptheta.core.settings import check_weights, generator, given_weights
 from ptheta.data.columns import Levels
 from ptheta.data.conditions import Allowed
 from ptheta.data.gaps import Gaps, fit_gaps
@@ -28,6 +29,8 @@ from ptheta.models.classifiers.features import Features
 from ptheta.models.conditional import Conditional
 from ptheta.models.mixtures.density import MixtureDensity
 from ptheta.models.table_model import TableModel
+
+_MANY_CLASSES = 50
 
 # Called with some rows and their log p(x, y) as a component matrix, which it may overwrite. The
 # rows' own terms, which no class changes, may be left out.
@@ -47,6 +50,7 @@ class Examples(NamedTuple):
     position: int
     is_inside: bool
     weights: Floats | None
+    given_weights: Floats | None
 
     def codes(self) -> Ints:
         return labels.class_codes(self.label, self.cells)
@@ -54,6 +58,11 @@ class Examples(NamedTuple):
     def require_labels(self) -> None:
         if not self.label.levels:
             raise DataError(f"No row has a label: {self.label.name!r} is NaN or None throughout.")
+        if (n_classes := len(self.label.levels)) > max(_MANY_CLASSES, len(self.cells) / 2):
+            raise DataError(
+                f"The label {self.label.name!r} has {n_classes:,} classes in {len(self.cells):,} "
+                "rows, so a model would only store the rows. Predict a column whose values repeat."
+            )
 
 
 @dataclass(frozen=True, repr=False)
@@ -119,7 +128,7 @@ class Classifier(ClassifierMixin, TableModel):
         is_table = isinstance(rows, Table)
         n_rows, names = (rows.n_rows, rows.names) if is_table else (rows.shape[0], ())
         kinds = kinds_by_name(rows, self.column_types) if is_table else {}
-        if y is None or isinstance(y, str | int):
+        if y is None or isinstance(y, str | Integral):
             name = self.target if y is None else y
             if name is None or not is_table:
                 raise SettingError(
@@ -142,13 +151,22 @@ class Classifier(ClassifierMixin, TableModel):
             }
             if not kept:
                 raise DataError(f"There is no column beside the label, {name!r}, to learn from.")
-        weights = check_weights(sample_weight, n_rows)
+        weights = given_weights(sample_weight, n_rows)
         if weights is not None and not weights.all():
             counted = np.flatnonzero(weights)
             rows = Table(rows.take(counted)) if is_table else rows[counted]
             given, weights = Table(given.take(counted)), weights[counted]
         label = labels.infer_label(given, name)
-        return Examples(rows, kinds, label, given.column(0), position, is_inside, weights)
+        return Examples(
+            rows,
+            kinds,
+            label,
+            given.column(0),
+            position,
+            is_inside,
+            check_weights(weights, given.n_rows),
+            weights,
+        )
 
     def _adopt_label(self, features: Schema, examples: Examples, counts: Floats) -> None:
         self.class_prior_ = labels.class_priors(self.priors, examples.label, counts)
@@ -288,6 +306,11 @@ class Classifier(ClassifierMixin, TableModel):
         if y is not None:
             values[self._position] = self._given_labels(X, y, len(values[0]))
         return self._log_prob(values)
+
+    def predict_joint_log_proba(self, X: Any) -> Floats:
+        """(n, classes): log p(x, y) for each class y."""
+        log_proba = self.predict_log_proba(X)
+        return log_proba + self.score_samples(X, np.full(len(log_proba), np.nan))[:, None]
 
     def explain_prediction(self, X: Any) -> Explanation:
         """What each cell adds to the odds of its row's predicted class over the runner-up."""

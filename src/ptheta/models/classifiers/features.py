@@ -78,6 +78,9 @@ class Features:
             self.matrix is not None and self.matrix.dtype.kind != "f"
         )
 
+    def has(self, j: int) -> bool:
+        return self._positions[j] is not None
+
     def only(self, j: int) -> Table:
         position = self._positions[j]
         assert position is not None

@@ -4,16 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from ptheta.core.arrays import Array, Floats
+from ptheta.core.errors import DataError
 from ptheta.core.progress import muted, tell
-from ptheta.data import privacy
-from ptheta.data.columns import POOL, UNSEEN, Column, Levels, Numbers
+from ptheta.data.columns import UNSEEN, Column, Levels, Numbers
 from ptheta.data.encoding import Encoding, has_warp, n_codes
 from ptheta.data.inference import as_floats
 from ptheta.data.scale_inference import Tally, closed_scale
-from ptheta.data.storage import Name, Raw, as_arrow, labels
+from ptheta.data.storage import Raw, as_arrow, labels
 from ptheta.data.text import is_text, plain_text
 from ptheta.data.warp import Warp
 from ptheta.models.classifiers.columns import NaiveColumns
@@ -33,31 +32,27 @@ def open_numbers(column: Numbers, values: Floats, may_be_codes: bool) -> Numbers
     return replace(column, kind=kind, scale=closed_scale(Tally(values, values, values)))
 
 
-def widened(
-    model: NaiveColumns,
-    known: Floats,
-    batch: Features,
-    kinds: dict[Name, str],
-    revise: Revision,
-    may_be_codes: bool,
-) -> NaiveColumns:
-    """`known` (K, columns) is the weight of the rows so far that have a value."""
-    old, columns = model.encoding, []
-    for j, column in enumerate(old.schema.columns):
-        declared = kinds.get(column.name)
-        if isinstance(column, Levels) and not column.levels:
-            with muted():
-                alone = batch.only(j)
-                kind = {alone.names[0]: declared} if declared else {}
-                found = Features.infer(alone, kind, None, revise, 1).schema.columns[0]
-            column = replace(found, name=column.name)
-        elif isinstance(column, Levels):
-            column = _with_more_levels(
-                column, batch.only(j).column(0), batch.values[j], declared is not None
+def grown_column(
+    batch: Features, j: int, declared: str | None, revise: Revision, may_be_codes: bool
+) -> Column:
+    """With room for a batch's values."""
+    column, alone = batch.schema.columns[j], batch.only(j)
+    if isinstance(column, Levels) and not column.levels:
+        with muted():
+            kind = {alone.names[0]: declared} if declared else {}
+            return replace(
+                Features.infer(alone, kind, None, revise, 1).schema.columns[0], name=column.name
             )
-        elif isinstance(column, Numbers):
-            column = _with_more_numbers(column, batch.values[j], may_be_codes and declared is None)
-        columns.append(column)
+    if isinstance(column, Levels):
+        return _with_more_levels(column, alone.column(0), batch.values[j])
+    if isinstance(column, Numbers):
+        return _with_more_numbers(column, batch.values[j], may_be_codes and declared is None)
+    return column
+
+
+def widened(model: NaiveColumns, known: Floats, columns: list[Column]) -> NaiveColumns:
+    """The model over these columns. `known` (K, columns) is the weight of the rows with a value."""
+    old = model.encoding
     if all(new is was for new, was in zip(columns, old.schema.columns, strict=True)):
         return model
     warps = {
@@ -78,7 +73,10 @@ def _carry_over(model: NaiveColumns, wider: NaiveColumns, j: int, known: Floats)
     was, new = (own.encoding.schema.columns[j] for own in (model, wider))
     before, after = model.encoding.slots[j], wider.encoding.slots[j]
     if after.levels is not None:
-        wider.state_counts(j, known)[:, _new_states(was, new)] = model.state_counts(j, known)
+        states = _new_states(was, new)
+        wider.state_counts(j, known)[:, states[states >= 0]] = model.state_counts(j, known)[
+            :, states >= 0
+        ]
     if after.counts is not None:
         wider.statistics.counts[..., after.counts] = model.statistics.counts[..., before.counts]
     if after.numbers is not None and wider.encoding.scale(j).is_plain:
@@ -100,6 +98,12 @@ def _with_more_numbers(column: Numbers, values: Array, may_be_codes: bool) -> Nu
     scale, held = column.scale, column.storage.numpy_type
     if held is not None and held.kind != "f" and (values % 1 > 0).any():
         column = replace(column, storage=as_floats(column.storage))
+    elif (
+        held is not None
+        and held.kind != "f"
+        and ((values < np.iinfo(held).min) | (values > np.iinfo(held).max)).any()
+    ):
+        column = replace(column, storage=column.storage.widened(values))
     is_new = scale.locate(values)[2] < 0
     if scale.step:
         is_new |= np.abs(scale.nearest(values) - values) > scale.step / 100
@@ -114,23 +118,15 @@ def _with_more_numbers(column: Numbers, values: Array, may_be_codes: bool) -> Nu
     return as_normal(column)
 
 
-def _with_more_levels(column: Levels, raw: Raw, values: Array, is_declared: bool) -> Levels:
+def _with_more_levels(column: Levels, raw: Raw, values: Array) -> Levels:
     if not (values == UNSEEN).any():
         return column
-    counted = pc.value_counts(as_arrow(raw).filter(values == UNSEEN))
-    found, rows = counted.field("values"), counted.field("counts").to_numpy()
-    holds_text = is_text(column.storage.type)
-    found = (plain_text(found) if holds_text else found).cast(column.storage.type)
-    if holds_text and not is_declared:
-        every = pa.concat_arrays([found, column.storage.from_labels(column.levels)])
-        rare = privacy.rare_levels(every, np.r_[rows, np.full(len(column.levels), 2**62)])
-        if n_rare := rare[: len(rows)].sum():
-            tell(
-                f"Column {column.name!r}: {n_rare} rare level(s) left out, for privacy. Declare "
-                "it categorical to keep them."
-            )
-        found = found.filter(~rare[: len(rows)])
-    pool = [POOL] * bool(column.n_pooled and column.levels[-1] == POOL)
-    levels = sorted({*column.levels, *labels(found)} - {*pool}) + pool
+    found, held = as_arrow(raw).filter(values == UNSEEN).unique(), column.storage.widened(raw)
+    if not is_text(held.type) and (is_text(found.type) or held.type == pa.bool_() != found.type):
+        raise DataError(
+            f"Column {column.name!r} holds {found[0].as_py()!r}, unlike its earlier values."
+        )
+    found = (plain_text(found) if is_text(held.type) else found).cast(held.type)
+    levels = sorted({*column.levels, *labels(found)})
     kind = {1: "constant", 2: "binary"}.get(len(levels), "categorical")
-    return replace(column, kind=kind, levels=tuple(levels))
+    return replace(column, kind=kind, storage=held, levels=tuple(levels))

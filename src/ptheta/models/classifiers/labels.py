@@ -40,6 +40,10 @@ def label_table(y: Any, n_rows: int | None = None) -> Table:
             raise DataError(f"y should be a 1d array of labels, not of shape {np.shape(y)}.")
         y = pd.Series(y, copy=False)
     table = Table(y.to_frame(index=False) if isinstance(y, pd.Index) else y)
+    if isinstance(y, pd.Series) and pd.api.types.infer_dtype(y) in ("mixed", "mixed-integer"):
+        raise DataError(
+            "Unknown label type: y mixes text with other values. Give labels of one type."
+        )
     if len(table.names) != 1:
         raise DataError(f"y should be a 1d array of labels, not {len(table.names)} columns.")
     if n_rows is not None and table.n_rows != n_rows:
@@ -65,13 +69,14 @@ def with_more_classes(label: Levels, cells: Raw) -> Levels:
     new = as_arrow(cells).filter(label.read(cells) < 0).unique()
     if not len(new):
         return label
-    if is_text(new.type) != is_text(label.storage.type):
+    if any(test(new.type) != test(label.storage.type) for test in (is_text, pa.types.is_boolean)):
         raise DataError(
             f"The label {new[0].as_py()!r} is not of the same type as the earlier ones, "
             f"{listed(label.levels)}."
         )
-    found = labels(pc.cast(new, label.storage.type))
-    return replace(label, levels=tuple(sorted({*label.levels, *found})))
+    held = label.storage.widened(new)
+    found = labels(pc.cast(new, held.type))
+    return replace(label, storage=held, levels=tuple(sorted({*label.levels, *found})))
 
 
 def class_codes(label: Levels, cells: Raw) -> Ints:
@@ -83,7 +88,10 @@ def class_counts(label: Levels, codes: Ints, weights: Floats | None) -> Floats:
 
 
 def class_names(label: Levels) -> Array:
-    return label.write(np.arange(len(label.levels))).to_numpy(zero_copy_only=False)
+    cells = label.write(np.arange(len(label.levels)))
+    if label.storage.intervals:
+        return np.asarray(label.storage.to_pandas(cells))
+    return cells.to_numpy(zero_copy_only=False)
 
 
 def class_priors(priors: Priors, label: Levels, counts: Floats) -> Floats:

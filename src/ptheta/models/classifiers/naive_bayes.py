@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Callable
-from dataclasses import fields, replace
 from typing import Any, Self
 
 import numpy as np
@@ -23,11 +22,12 @@ from ptheta.data.inference import ColumnTypes
 from ptheta.data.scale import LOG_UNSEEN
 from ptheta.data.scale_inference import Tally
 from ptheta.data.schema import Schema
-from ptheta.data.storage import Name
+from ptheta.data.storage import Name, Storage
 from ptheta.data.table import Table
+from ptheta.data.text import is_text
 from ptheta.distributions.categorical import Categorical
 from ptheta.distributions.product import Product
-from ptheta.models.classifiers import growing, labels, word_tables
+from ptheta.models.classifiers import growing, labels, streaming, word_tables
 from ptheta.models.classifiers.base import Examples, OverJoint, Visit, odds_between
 from ptheta.models.classifiers.columns import NaiveColumns, encoding_for
 from ptheta.models.classifiers.features import (
@@ -38,6 +38,7 @@ from ptheta.models.classifiers.features import (
     without_fine_grid,
 )
 from ptheta.models.classifiers.naive import Lesson, Naive
+from ptheta.models.classifiers.streaming import Ledgers
 from ptheta.models.classifiers.words import NaiveWords
 from ptheta.models.contract import Abilities
 from ptheta.models.mixtures.density import MixtureDensity
@@ -46,6 +47,8 @@ from ptheta.models.mixtures.mixture import Mixture
 DISTRIBUTIONS = ("auto", "gaussian", "categorical", "bernoulli", "multinomial")
 
 _MOST_CLASSES = 5000
+# Weights whose mean is less are shares of a whole, not numbers of rows.
+_LEAST_MEAN_WEIGHT = 0.1
 # A grid of up to so many values is a histogram, given so many rows of a class for each value.
 _HISTOGRAMS = ((24, 30), (256, 300))
 
@@ -82,6 +85,7 @@ class NaiveBayes(OverJoint):
     )
     naive_: Naive
     gap_counts_: Floats
+    weight_unit_: float
 
     def __init__(
         self,
@@ -122,7 +126,10 @@ class NaiveBayes(OverJoint):
         return word_tables.checked_sparse(X)
 
     def _learn_examples(self, examples: Examples, rng: np.random.Generator) -> None:
+        examples, unit = _in_rows(examples, None)
         self._take_in(examples, *self._begin(examples, is_last=True), rng, is_whole=True)
+        self.weight_unit_ = unit
+        vars(self).pop("_ledgers", None)
 
     def partial_fit(
         self, X: Any, y: Any = None, classes: Any = None, sample_weight: Any = None
@@ -147,8 +154,18 @@ class NaiveBayes(OverJoint):
             )
         elif (examples.codes() < 0).all():
             raise DataError("The first batch needs a row with a label.")
-        state = self._resume(examples) if is_begun else self._begin(examples, is_last=False)
-        self._take_in(examples, *state, settings.generator(self.random_state), is_whole=False)
+        examples, unit = _in_rows(examples, self.weight_unit_ if is_begun else None)
+        if is_begun:
+            model, features, gaps, ledgers = self._resume(examples)
+        else:
+            model, features, gaps = self._begin(examples, is_last=False)
+            ledgers = streaming.first_ledgers(
+                features, examples._replace(kinds=self._kinds(examples))
+            )
+        self._take_in(
+            examples, model, features, gaps, settings.generator(self.random_state), is_whole=False
+        )
+        self.weight_unit_, self._ledgers = unit, ledgers
         return self
 
     @property
@@ -176,10 +193,16 @@ class NaiveBayes(OverJoint):
         return revise
 
     def _kinds(self, examples: Examples) -> dict[Name, str]:
-        is_levels = self.distribution == "categorical"
-        return (
-            dict.fromkeys(examples.rows.names if is_levels else (), "categorical") | examples.kinds
-        )
+        """Text is levels anyway, and is left to the rules of privacy."""
+        table = examples.rows
+        if self.distribution != "categorical":
+            return examples.kinds
+        numbers = [
+            name
+            for at, name in enumerate(table.names)
+            if not is_text(Storage.of(table.column(at)).type)
+        ]
+        return dict.fromkeys(numbers, "categorical") | examples.kinds
 
     def _begin(self, examples: Examples, is_last: bool) -> tuple[Naive, Any, Floats]:
         """A model that has seen no rows, these rows as it takes them, and its gaps so far."""
@@ -202,33 +225,23 @@ class NaiveBayes(OverJoint):
         blank = NaiveColumns.blank(encoding_for(features, examples.weights), k, alpha, smoothing)
         return blank, features, np.zeros((k, len(features.schema.columns)))
 
-    def _resume(self, examples: Examples) -> tuple[Naive, Any, Floats]:
+    def _resume(self, examples: Examples) -> tuple[Naive, Any, Floats, Ledgers]:
         """As `_begin`, with room for whatever is new in these rows."""
-        places = [examples.label.code(level) for level in self._label.levels]
-        k, model = len(examples.label.levels), self.naive_
-        gaps = _spread(self.gap_counts_, 0, places, k)
-        if k > len(places):
-            axes = {"weights": 0, "counts": 1, "levels": 0, "moments": 1}
-            grown = {
-                part.name: _spread(getattr(model.statistics, part.name), axes[part.name], places, k)
-                for part in fields(model.statistics)
-                if part.name in axes
-            }
-            model = model.having(replace(model.statistics, **grown))
-        if isinstance(model, NaiveWords):
-            return model, word_tables.documents(model, examples.rows), gaps
-        assert isinstance(model, NaiveColumns)
-        table = Table.of(examples.rows)
-        positions = model.encoding.schema.locate(table, type(self).__name__)
-        model = growing.widened(
-            model,
-            model.statistics.weights[:, None] - gaps,
-            Features(model.encoding.schema, table, positions),
-            self._kinds(examples._replace(rows=table)),
-            self._revision(examples, is_last=False),
-            not self._takes_plain_normals,
+        model, gaps = streaming.with_classes(
+            self.naive_, self.gap_counts_, self._label, examples.label
         )
-        return model, Features(model.encoding.schema, table, positions), gaps
+        if isinstance(model, NaiveWords):
+            return model, word_tables.documents(model, examples.rows), gaps, {}
+        assert isinstance(model, NaiveColumns)
+        examples = examples._replace(rows=Table.of(examples.rows))
+        return streaming.with_columns(
+            model,
+            gaps,
+            getattr(self, "_ledgers", {}),
+            examples._replace(kinds=self._kinds(examples)),
+            self._revision(examples, is_last=False),
+            may_be_codes=not self._takes_plain_normals,
+        )
 
     def _take_in(
         self,
@@ -458,8 +471,10 @@ class NaiveBayes(OverJoint):
         return tags
 
 
-def _spread(array: Floats, axis: int, places: list[int], size: int) -> Floats:
-    """A copy with room for `size` classes, in which the present ones are at `places`."""
-    grown = np.zeros((*array.shape[:axis], size, *array.shape[axis + 1 :]))
-    np.moveaxis(grown, axis, 0)[places] = np.moveaxis(array, axis, 0)
-    return grown
+def _in_rows(examples: Examples, unit: float | None) -> tuple[Examples, float]:
+    """Weights as they were given, so that batches add up; and the weight that counts as one row."""
+    weights = examples.given_weights
+    if weights is None:
+        return examples, unit or 1.0
+    unit = unit or (float(weights.mean()) if weights.mean() < _LEAST_MEAN_WEIGHT else 1.0)
+    return examples._replace(weights=weights / unit), unit

@@ -33,7 +33,7 @@ def blank(rows: Any, n_classes: int, alpha: float, is_binary: bool) -> NaiveWord
 
 def documents(model: NaiveWords, X: Any) -> Documents:
     if scipy.sparse.issparse(X):
-        matrix = X
+        matrix = X.reshape(1, -1) if X.ndim == 1 else X
     elif (table := Table.of(X)).container == "numpy" and table.is_numeric_array:
         matrix = table.source
     elif table.names != model.names or (matrix := table.numeric_matrix()) is None:
