@@ -8,12 +8,12 @@ from pathlib import Path
 
 from threadpoolctl import threadpool_info
 
-from benchmarks import classifiers, deep, digits, gaussian, synthetic, tables
+from benchmarks import classifiers, deep, digits, gaussian, sequences, synthetic, tables
 from benchmarks.harness import HEADER
 from ptheta.core.threads import thread_count
 
 SUITES = gaussian.SUITES | tables.SUITES | synthetic.SUITES | deep.SUITES | digits.SUITES
-SUITES |= classifiers.SUITES
+SUITES |= classifiers.SUITES | sequences.SUITES
 
 
 def main() -> int:

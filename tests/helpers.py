@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import ptheta
-from ptheta.api.catalogue import MODELS
+from ptheta.api.catalogue import TABLE_MODELS
 from ptheta.data.table import Table
 
 QUICK = {
@@ -33,7 +33,7 @@ THOROUGH = {
 
 
 def models_where(able=lambda abilities: True):
-    chosen = [family for family in MODELS if able(family.abilities)]
+    chosen = [family for family in TABLE_MODELS if able(family.abilities)]
     return pytest.mark.parametrize("family", chosen, ids=lambda family: family.__name__)
 
 
@@ -135,3 +135,28 @@ def assert_shares(drawn, probabilities, sigmas=4.5):
     for value, p in probabilities.items():
         error = np.sqrt(max(p * (1 - p), 2 / len(drawn)) / len(drawn))
         assert abs(counts.get(value, 0) / len(drawn) - p) < sigmas * error, value
+
+
+def visits(n=12, seed=0):
+    """A long table: weekly visits of n people, who are well or ill for some weeks at a time."""
+    rng = np.random.default_rng(seed)
+    lengths = rng.integers(20, 40, n)
+    weeks = np.concatenate([np.arange(length) for length in lengths])
+    ill = (rng.random(len(weeks)) < 0.12).cumsum() % 2
+    table = pd.DataFrame(
+        {
+            "who": np.repeat([f"patient {seed}x{i}" for i in range(n)], lengths),
+            "day": pd.Timestamp("2024-01-01") + pd.to_timedelta(7 * weeks, "D"),
+            "mood": np.where(
+                rng.random(len(ill)) < 0.1 + 0.7 * ill,
+                "low",
+                rng.choice(["fine", "good"], len(ill)),
+            ),
+            "pulse": rng.normal(62 + 18 * ill, 4),
+            "weight": rng.normal(70 - 3 * ill, 2),
+            "calls": rng.poisson(1 + 4 * ill),
+        }
+    )
+    return table.assign(
+        **{name: table[name].mask(rng.random(len(ill)) < 0.08) for name in ("mood", "pulse")}
+    )

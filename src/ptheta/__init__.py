@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from ptheta.core.errors import PthetaError as PthetaError
     from ptheta.data.conditions import between as between
     from ptheta.data.reading import read as read
+    from ptheta.data.sequences.files import read_sequences as read_sequences
+    from ptheta.data.sequences.sequences import Sequences as Sequences
     from ptheta.data.writing import write as write
     from ptheta.models.adversarial.gan import GAN as GAN
     from ptheta.models.autoencoders.models import VAE as VAE
@@ -33,6 +35,10 @@ if TYPE_CHECKING:
     from ptheta.models.mixtures.gaussian import GaussianMixture as GaussianMixture
     from ptheta.models.mixtures.mixture import Independent as Independent
     from ptheta.models.mixtures.mixture import Mixture as Mixture
+    from ptheta.models.sequences.hidden.hmm import HMM as HMM
+    from ptheta.models.sequences.linear.state_space import StateSpace as StateSpace
+    from ptheta.models.sequences.linear.vector_ar import VectorAR as VectorAR
+    from ptheta.models.sequences.markov.markov_chain import MarkovChain as MarkovChain
 
 _HOMES = {
     "AODE": "models.classifiers.aode",
@@ -42,21 +48,27 @@ _HOMES = {
     "Evaluation": "api.evaluation.result",
     "GAN": "models.adversarial.gan",
     "GaussianMixture": "models.mixtures.gaussian",
+    "HMM": "models.sequences.hidden.hmm",
     "Independent": "models.mixtures.mixture",
     "Leaderboard": "api.leaderboard",
+    "MarkovChain": "models.sequences.markov.markov_chain",
     "Mixture": "models.mixtures.mixture",
     "NADE": "models.autoregressive.nade",
     "NaiveBayes": "models.classifiers.naive_bayes",
     "NormalizingFlow": "models.flows.flow",
     "PthetaError": "core.errors",
     "RBM": "models.boltzmann.models",
+    "Sequences": "data.sequences.sequences",
+    "StateSpace": "models.sequences.linear.state_space",
     "VAE": "models.autoencoders.models",
+    "VectorAR": "models.sequences.linear.vector_ar",
     "between": "data.conditions",
     "compare": "api.choosing",
     "evaluate": "api.evaluation.evaluating",
     "fit": "api.choosing",
     "load": "api.catalogue",
     "read": "data.reading",
+    "read_sequences": "data.sequences.files",
     "write": "data.writing",
 }
 

@@ -26,7 +26,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import ptheta
-from ptheta.api.catalogue import MODELS
+from ptheta.api.catalogue import TABLE_MODELS
 
 RANDOM_STARTS = {
     "check_sample_weight_equivalence_on_dense_data": "a random start depends on the rows' order"
@@ -36,7 +36,7 @@ EXCEPTIONS = {
     "GaussianMixture": RANDOM_STARTS,
     "Mixture": RANDOM_STARTS,
     "BayesClassifier": RANDOM_STARTS,
-} | {family.__name__: RANDOM_BATCHES for family in MODELS if family.abilities.neural}
+} | {family.__name__: RANDOM_BATCHES for family in TABLE_MODELS if family.abilities.neural}
 NO_SCORE = dict.fromkeys(
     [
         "check_fit_score_takes_y",
@@ -51,7 +51,7 @@ EXCEPTIONS |= dict.fromkeys(["Autoencoder", "GAN"], RANDOM_BATCHES | NO_SCORE)
 
 
 @parametrize_with_checks(
-    [family() if family.abilities.supervised else quick(family) for family in MODELS]
+    [family() if family.abilities.supervised else quick(family) for family in TABLE_MODELS]
     + [ptheta.NaiveBayes("gaussian"), ptheta.BayesClassifier(ptheta.Mixture(4), random_state=0)],
     expected_failed_checks=lambda model: EXCEPTIONS.get(type(model).__name__, {}),
     xfail_strict=False,

@@ -1,6 +1,7 @@
 """The list of models. A model joins the shell, the contract tests and `load` by being listed."""
 
 import re
+from typing import Any, TypeVar
 
 from sklearn.base import clone
 
@@ -15,13 +16,20 @@ from ptheta.models.boltzmann.models import RBM, BoltzmannMachine
 from ptheta.models.classifiers.aode import AODE
 from ptheta.models.classifiers.joint import BayesClassifier
 from ptheta.models.classifiers.naive_bayes import NaiveBayes
-from ptheta.models.contract import Saved
+from ptheta.models.contract import Model, Saved
 from ptheta.models.flows.flow import NormalizingFlow
 from ptheta.models.mixtures.gaussian import GaussianMixture
 from ptheta.models.mixtures.mixture import Independent, Mixture
+from ptheta.models.sequences.base import SequenceModel
+from ptheta.models.sequences.hidden.hmm import HMM
+from ptheta.models.sequences.linear.state_space import StateSpace
+from ptheta.models.sequences.linear.vector_ar import VectorAR
+from ptheta.models.sequences.markov.markov_chain import MarkovChain
 from ptheta.models.table_model import TableModel
 
-MODELS: tuple[type[TableModel], ...] = (
+Family = TypeVar("Family", bound=Model)
+
+TABLE_MODELS: tuple[type[TableModel], ...] = (
     Independent,
     GaussianMixture,
     Mixture,
@@ -35,13 +43,15 @@ MODELS: tuple[type[TableModel], ...] = (
     Autoencoder,
     GAN,
 )
+SEQUENCE_MODELS: tuple[type[SequenceModel], ...] = (MarkovChain, VectorAR, HMM, StateSpace)
+MODELS: tuple[type[Model], ...] = (*TABLE_MODELS, *SEQUENCE_MODELS)
 
 
-def shell_name(model: type[TableModel]) -> str:
+def shell_name(model: type[Model]) -> str:
     return re.sub(r"(?<=[a-z])(?=[A-Z])", "-", model.__name__).lower()
 
 
-def model_named(name: str) -> type[TableModel]:
+def model_named(name: str) -> type[Model]:
     """By its class name or its name in the shell, in any case."""
     wanted = re.sub(r"[-_ ]", "", name).lower()
     for model in MODELS:
@@ -51,13 +61,31 @@ def model_named(name: str) -> type[TableModel]:
     raise SettingError(f"There is no model {name!r}. {suggest(name, names)}")
 
 
+def models_listed(models: Any, kind: type[Family]) -> dict[str, Family]:
+    """Names, classes or unfitted models, or one of those, by how each is shown."""
+    listed = [models] if isinstance(models, str | Model | type) else list(models)
+    named = [model_named(model) if isinstance(model, str) else model for model in listed]
+    instances = [model() if isinstance(model, type) else model for model in named]
+    if not instances or not all(isinstance(model, Model) for model in instances):
+        raise SettingError(
+            "models must list at least one ptheta model, by name, class or instance."
+        )
+    for model in instances:
+        if not isinstance(model, kind):
+            raise SettingError(
+                f"{type(model).__name__} is a model of {model.abilities.data}, which this data is "
+                "not. Sequences go in ptheta.Sequences(data)."
+            )
+    return {" ".join(repr(model).split()).removesuffix("()"): model for model in instances}
+
+
 def for_target(model: TableModel, target: Name) -> TableModel:
     """An unfitted model as a classifier of one column."""
     classifier = clone(model) if model.abilities.supervised else BayesClassifier(model)
     return classifier.set_params(target=target)
 
 
-def load(path: PathLike) -> TableModel:
+def load(path: PathLike) -> Any:
     """Open a model that `save` wrote. No code from the file is run."""
     header, arrays = read_model_file(path)
     if "checkpoint" in header:

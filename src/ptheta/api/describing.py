@@ -16,6 +16,7 @@ def model_records() -> list[Record]:
     return [
         {
             "model": shell_name(model),
+            "data": model.abilities.data,
             "columns": model.abilities.columns,
             "likelihood": model.abilities.likelihood or "none",
             "conditions": model.abilities.conditions or "none",

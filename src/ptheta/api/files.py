@@ -15,10 +15,13 @@ from ptheta.data.columns import Levels, separate_values
 from ptheta.data.formats import DELIMITED, format_of
 from ptheta.data.reading import Wishes, read, read_as_wished
 from ptheta.data.schema import match_name
+from ptheta.data.sequences.files import text_format
 from ptheta.data.storage import Name
 from ptheta.data.text import GAP_WORDS, is_text
 from ptheta.data.writing import write_table
 from ptheta.models.classifiers.base import Classifier
+from ptheta.models.contract import Model
+from ptheta.models.sequences.hidden.hmm import HMM
 from ptheta.models.table_model import TableModel
 
 
@@ -34,12 +37,18 @@ def parse_types(texts: Iterable[str]) -> dict[Name, str] | None:
 
 def configured_model(
     name: str, settings: Iterable[str], target: Name = None, **common: Any
-) -> TableModel:
+) -> Model:
     """A model by name, with arguments written as `name=value`; a classifier if given a target."""
     model = model_named(name)(**common)
     if target is None and model.abilities.supervised:
         raise SettingError(f"{type(model).__name__} is a classifier. Name its label with --target.")
-    outer = model if target is None else for_target(model, target)
+    if target is not None and not isinstance(model, TableModel | HMM):
+        raise SettingError(
+            f"{type(model).__name__} has no states or classes, so it takes no --target."
+        )
+    outer = (
+        for_target(model, target) if target is not None and isinstance(model, TableModel) else model
+    )
     model = outer if model.abilities.supervised else model
     for key, mark, text in (setting.partition("=") for setting in settings):
         key = key.strip().replace("-", "_")
@@ -67,6 +76,7 @@ def read_training(
     column_types: dict[Name, str] | None,
     weight_column: str | None = None,
     target: Name = None,
+    keeps_blanks: bool = False,
 ) -> tuple[Any, Any]:
     """The rows to learn from, and their weights."""
     labels = [
@@ -85,7 +95,10 @@ def read_training(
             and cells.dropna().str.fullmatch(r"0|-?[1-9]\d{0,14}").all()
         ):
             data.isetitem(at, cells.astype("Int64" if cells.hasnans else "int64"))
-    if isinstance(data, pd.DataFrame):
+    if isinstance(data, pd.DataFrame) and keeps_blanks:
+        # In a series, a blank row before the last is a step with no readings.
+        data = data.loc[: data.last_valid_index()]
+    elif isinstance(data, pd.DataFrame):
         # Spreadsheets save blank rows, which would teach the model to make more.
         data = data.dropna(how="all")
     if not len(data):
@@ -115,13 +128,12 @@ class Rows(NamedTuple):
     known: Any
 
 
-def read_for(
-    model: TableModel, path: PathLike, encoding: str, output: PathLike | None = None
-) -> Rows:
+def read_for(model: Model, path: PathLike, encoding: str, output: PathLike | None = None) -> Rows:
     """From one CSV to another, every cell stays as it is written."""
     columns = model.schema_.columns
     is_verbatim = output is not None and format_of(output)[0] in DELIMITED
     text = [column.name for column in columns if is_text(column.storage.type)]
+    text += [by] if (by := getattr(getattr(model, "form_", None), "by", None)) is not None else []
     written = read_as_wished(path, encoding, Wishes(is_verbatim or text, keeps_gap_words=True))
     if not len(written):
         raise DataError(f"{path} has no rows. It needs a header and at least one row.")
@@ -138,7 +150,11 @@ def read_for(
 
 def write_back(result: Any, path: PathLike, source: PathLike) -> None:
     """Rows that came from a text file need no marks on words that were already there."""
-    write_table(result, path, marks_gap_words=format_of(source)[0] not in DELIMITED)
+    write_table(
+        result,
+        path,
+        marks_gap_words=text_format(source) == "fasta" or format_of(source)[0] not in DELIMITED,
+    )
 
 
 def with_columns(data: Any, added: dict[str, Any]) -> pd.DataFrame:

@@ -3,10 +3,9 @@
 import math
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
+from typing import Any
 
 import pandas as pd
-
-from ptheta.models.table_model import TableModel
 
 
 @dataclass(frozen=True)
@@ -34,10 +33,14 @@ class Entry:
 
 @dataclass(frozen=True, repr=False)
 class Leaderboard:
-    """`entries`, best first, and the `best` generative model, fitted again on all the rows."""
+    """`entries`, best first, and the `best` generative model, fitted again on all the rows.
+
+    For sequences the `unit` is a step, not a row.
+    """
 
     entries: tuple[Entry, ...]
-    best: TableModel
+    best: Any
+    unit: str = "row"
 
     def __iter__(self) -> Iterator[Entry]:
         return iter(self.entries)
@@ -53,23 +56,25 @@ class Leaderboard:
         frame.insert(2, "accuracy", frame.pop("accuracy"))
         return frame
 
+    def as_text(self) -> pd.DataFrame:
+        """The entries, formatted for reading."""
+        return _as_text(self.entries, self.unit)
+
     def __repr__(self) -> str:
-        return as_text(self.entries).to_string(index=False)
+        return self.as_text().to_string(index=False)
 
     def _repr_html_(self) -> str:
-        return as_text(self.entries).to_html(index=False, border=0)
+        return self.as_text().to_html(index=False, border=0)
 
 
-def as_text(entries: tuple[Entry, ...]) -> pd.DataFrame:
-    """The entries, formatted for reading."""
-
+def _as_text(entries: tuple[Entry, ...], unit: str) -> pd.DataFrame:
     def shown(value: object, style: str = "") -> str:
         return "" if value is None else format(value, style)
 
     def merits(entry: Entry) -> dict[str, str]:
         if all(own.accuracy is None for own in entries):
             return {
-                "bits/row": shown(entry.bits, ".3f"),
+                f"bits/{unit}": shown(entry.bits, ".3f"),
                 "std err": shown(entry.standard_error, ".3f"),
                 "likelihood": shown(entry.likelihood),
             }
@@ -85,7 +90,7 @@ def as_text(entries: tuple[Entry, ...]) -> pd.DataFrame:
             **merits(entry),
             "fit (s)": shown(entry.fit_seconds, ".2f"),
             "parameters": shown(entry.parameters, ","),
-            "rows": shown(entry.rows, ","),
+            f"{unit}s": shown(entry.rows, ","),
             "note": entry.note,
         }
         for entry in entries

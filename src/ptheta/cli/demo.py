@@ -5,7 +5,6 @@ import pandas as pd
 
 import ptheta
 from ptheta.api.files import penguins
-from ptheta.api.leaderboard import as_text
 from ptheta.cli.display import show, show_table
 from ptheta.core.optional import has_torch
 

@@ -23,6 +23,7 @@ from ptheta.data.text import Spelling, find_spelling, is_text
 UNSEEN = -1
 POOL = "(other)"
 
+_FEW_CELLS = 1000
 _TRUTHS = {"true": True, "false": False}
 
 
@@ -84,6 +85,11 @@ class Levels(Column):
         return next((self._codes[text] for text in texts if text in self._codes), UNSEEN)
 
     def read(self, raw: Raw) -> Array:
+        if isinstance(raw, np.ndarray) and raw.dtype.kind in "iu" and len(raw) > _FEW_CELLS:
+            lowest, highest = int(raw.min()), int(raw.max())
+            if highest - lowest < len(raw) // 16 and highest < 2**62:
+                table = [self.code(label) for label in range(lowest, highest + 1)]
+                return np.array(table, np.float32).take(raw.astype(np.intp, copy=False) - lowest)
         is_coded = isinstance(raw, pa.DictionaryArray)
         coded = raw if is_coded else as_arrow(raw).dictionary_encode()
         found = coded.dictionary
@@ -230,6 +236,12 @@ class Identifier(Column):
 
     def detail(self) -> str:
         return f"not learned: {self.reason}"
+
+
+def is_learned(column: Column) -> bool:
+    return not isinstance(column, Identifier) and not (
+        isinstance(column, Levels) and not column.levels
+    )
 
 
 def separate_values(column: Column) -> Floats | None:

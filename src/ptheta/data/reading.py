@@ -5,7 +5,8 @@ import io
 import json
 import sys
 import zlib
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -56,7 +57,7 @@ def read(
 
 def read_as_wished(path: PathLike, encoding: str, wishes: Wishes) -> Any:
     kind, is_gzipped = format_of(path)
-    try:
+    with _explained(path, kind, encoding):
         if kind == "npy":
             return _array(path)
         if kind == "parquet":
@@ -70,6 +71,17 @@ def read_as_wished(path: PathLike, encoding: str, wishes: Wishes) -> Any:
         if kind == "jsonl":
             return _records(text, path)
         return _typed(delimited.parse(text, path, "\t" if kind == "tsv" else ","), path, wishes)
+
+
+def read_text(path: PathLike, encoding: str) -> str:
+    with _explained(path, "text", encoding):
+        return _decoded(path, str(path).lower().endswith(".gz"), encoding)
+
+
+@contextmanager
+def _explained(path: PathLike, kind: str, encoding: str) -> Iterator[None]:
+    try:
+        yield
     except PthetaError:
         raise
     except UnicodeError as error:

@@ -107,12 +107,20 @@ class Table:
             return self.source.take(rows)
         return self.source[rows]
 
-    def only(self, position: int) -> "Table":
+    def select(self, positions: Sequence[int]) -> "Table":
+        if list(positions) == list(range(len(self.names))):
+            return self
         if self.container == "numpy":
-            return Table(self.source[:, position : position + 1])
+            return Table(self.source[:, positions])
         if self.container == "pandas":
-            return Table(self.source.iloc[:, [position]])
-        return Table(self.source.select([self.names[position]]))
+            return Table(self.source.iloc[:, positions])
+        return Table(self.source.select([self.names[position] for position in positions]))
+
+    def only(self, position: int) -> "Table":
+        return self.select([position])
+
+    def without(self, position: int) -> "Table":
+        return self.select([at for at in range(len(self.names)) if at != position])
 
     def inserted(self, position: int, name: Name, cells: Array) -> "Table":
         """With one more column, of numbers."""
@@ -127,14 +135,6 @@ class Table:
         frame = self.source.copy(deep=False)
         frame.insert(position, name, cells)
         return Table(frame)
-
-    def without(self, position: int) -> "Table":
-        if self.container == "numpy":
-            return Table(np.delete(self.source, position, axis=1))
-        if self.container == "pandas":
-            return Table(self.source.iloc[:, np.arange(len(self.names)) != position])
-        name = self.names[position]
-        return Table(self.source.drop([name]))
 
     def replaced(self, columns: Mapping[int, tuple[Raw, Storage, Array]]) -> Any:
         """A copy with some columns replaced. Each comes with the mask of its cells that changed."""
@@ -259,6 +259,10 @@ def _recognise(data: Any) -> tuple[str, Any]:
         return "polars", data.to_frame() if isinstance(
             data, polars.Series
         ) else data.lazy().collect()
+    if type(data).__name__ == "Sequences":
+        raise DataError(
+            "This takes a table, not Sequences. `ptheta models` lists those of sequences."
+        )
     if isinstance(data, str | PurePath):
         raise DataError(f"Expected a table, not a path. Use ptheta.read({str(data)!r}).")
     if scipy.sparse.issparse(data):

@@ -1,8 +1,11 @@
 """The one EM loop, and the executor that runs its passes on threads."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, Protocol, Self, TypeVar
+
+from sklearn.exceptions import ConvergenceWarning
 
 from ptheta.core.progress import Advance
 from ptheta.core.threads import map_reduce
@@ -62,6 +65,15 @@ class Run(Generic[Parameters]):
     @property
     def log_likelihood(self) -> float:
         return self.history[-1] if self.history else float("-inf")
+
+    def warn_unless_converged(self, model: object, tol: float) -> None:
+        if tol and self.history and not self.converged:
+            warnings.warn(
+                f"{type(model).__name__} did not converge in {len(self.history)} iterations. Raise "
+                "max_iter or tol.",
+                ConvergenceWarning,
+                stacklevel=5,
+            )
 
 
 def run_em(

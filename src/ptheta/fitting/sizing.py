@@ -55,6 +55,26 @@ def mean_and_error(scores: Floats, weights: Floats | None) -> tuple[float, float
     return mean, float(np.hypot.reduce(shares * (scores - mean)))
 
 
+def smallest_good_size(scores: dict[int, Floats], best: int, weights: Floats | None) -> int:
+    """The smallest size whose held-out scores are within a standard error of the best's."""
+    for size in sorted(scores):
+        loss, error = mean_and_error(scores[best] - scores[size], weights)
+        if loss <= error + 1e-9:
+            return size
+    return best
+
+
+def block_means(scores: Floats, weights: Floats | None, n_blocks: int) -> Floats:
+    """Of equally long runs, scaled so that their mean is the weighted one.
+
+    Neighbouring steps are not independent, so a standard error is taken between runs.
+    """
+    blocks = np.arange(len(scores)) * (count := min(n_blocks, len(scores))) // len(scores)
+    shares = np.full(len(scores), 1 / len(scores)) if weights is None else weights / weights.sum()
+    mean = (shares * scores).sum()
+    return mean + count * np.bincount(blocks, shares * (scores - mean))
+
+
 def held_out_folds(n_rows: int, rng: np.random.Generator, enough: int) -> list[tuple[Ints, Ints]]:
     """(training rows, held-out rows) of as many fifths as it takes to hold out `enough` rows."""
     fold_of = rng.permutation(n_rows) % 5

@@ -1,11 +1,13 @@
 """What every model is, whatever its kind of data."""
 
+import html
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
+import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
@@ -14,7 +16,10 @@ from ptheta.core.atomic import PathLike
 from ptheta.core.errors import DataError, UnsupportedError
 from ptheta.core.model_file import write_model_file
 from ptheta.core.records import from_json, stored, to_json
-from ptheta.core.settings import check_weights
+from ptheta.core.settings import Seed, check_weights
+from ptheta.data.gaps import Gaps
+from ptheta.data.schema import Schema
+from ptheta.models.summary import column_records
 
 
 @dataclass(frozen=True)
@@ -22,8 +27,8 @@ class Abilities:
     """What a model can do. The contract tests, `ptheta models` and the docs all read this."""
 
     summary: str
-    data: Literal["table"]
-    columns: Literal["any", "real"]
+    data: Literal["table", "sequences"]
+    columns: Literal["any", "real", "symbols"]
     likelihood: Literal["exact", "lower bound", "estimate"] | None
     conditions: Literal["exact", "near exact", "approximate"] | None
     marginalises_gaps: bool
@@ -39,6 +44,9 @@ class Model(BaseEstimator, ABC):
     """
 
     abilities: ClassVar[Abilities]
+    schema_: Schema
+    gaps_: Gaps
+    random_state: Seed
     # Arguments that may hold training rows, and so are never saved.
     _unsaved_arguments: ClassVar[tuple[str, ...]] = ()
 
@@ -109,6 +117,38 @@ class Model(BaseEstimator, ABC):
             if _is_fitted_name(name):
                 setattr(model, name, value)
         return model
+
+    @property
+    @abstractmethod
+    def n_parameters_(self) -> int:
+        """The number of free parameters."""
+
+    def headline(self) -> str:
+        """The fitted model in one line."""
+        facts = [f"{name}={value}" for name, value in self._chosen_arguments().items()]
+        facts += [
+            f"{self.n_features_in_} column{'s' * (self.n_features_in_ > 1)}",
+            f"{self.n_parameters_:,} parameters",
+            f"{self.likelihood_kind_ or 'no'} likelihood",
+        ]
+        return f"{type(self).__name__}: {', '.join(facts)}"
+
+    def _html_repr(self) -> str:
+        """scikit-learn's hook for notebooks."""
+        if not self.__sklearn_is_fitted__():
+            return super()._html_repr()
+        columns = pd.DataFrame(column_records(self.schema_, self.gaps_.rates))
+        table = columns.to_html(index=False, border=0, max_rows=60)
+        return f"<p><b>{html.escape(self.headline())}</b></p>{table}"
+
+    def _chosen_arguments(self) -> dict[str, Any]:
+        """The values that fitting found for the arguments left at "auto"."""
+        return {}
+
+    @property
+    def n_features_in_(self) -> int:
+        self._require_fitted()
+        return len(self.schema_.names)
 
     def _fitted(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if _is_fitted_name(name)}

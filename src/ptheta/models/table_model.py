@@ -1,6 +1,5 @@
 """The interface of every model of tables. A family supplies only the mathematics, on values."""
 
-import html
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
@@ -16,16 +15,14 @@ from ptheta.core.progress import tell
 from ptheta.core.settings import Seed, check_count, check_weights, generator
 from ptheta.core.threads import row_slices
 from ptheta.data import conditions
-from ptheta.data.columns import Column, Identifier, Levels, Numbers
+from ptheta.data.columns import Numbers, is_learned
 from ptheta.data.conditions import Allowed
-from ptheta.data.gaps import Gaps
 from ptheta.data.masks import read_mask
 from ptheta.data.schema import Schema, Values, find_column, joined_rows, take_rows
 from ptheta.data.storage import Name, Storage
 from ptheta.data.table import Table, assemble
 from ptheta.models.conditional import Conditional
 from ptheta.models.contract import Model
-from ptheta.models.summary import column_records
 
 _MOST_REDRAWS = 60
 _GUESSED_AT_ONCE = 2**13
@@ -34,10 +31,6 @@ _LEAST_NEURAL_ROWS = 250
 
 
 class TableModel(Model):
-    schema_: Schema
-    gaps_: Gaps
-    random_state: Seed
-
     @abstractmethod
     def _learn(self, table: Table, weights: Floats | None, rng: np.random.Generator) -> None:
         """Set `schema_`, `gaps_` and the parameters. Every weight is positive."""
@@ -332,38 +325,6 @@ class TableModel(Model):
         return True
 
     @property
-    @abstractmethod
-    def n_parameters_(self) -> int:
-        """The number of free parameters."""
-
-    def headline(self) -> str:
-        """The fitted model in one line."""
-        facts = [f"{name}={value}" for name, value in self._chosen_arguments().items()]
-        facts += [
-            f"{self.n_features_in_} columns",
-            f"{self.n_parameters_:,} parameters",
-            f"{self.likelihood_kind_ or 'no'} likelihood",
-        ]
-        return f"{type(self).__name__}: {', '.join(facts)}"
-
-    def _html_repr(self) -> str:
-        """scikit-learn's hook for notebooks."""
-        if not self.__sklearn_is_fitted__():
-            return super()._html_repr()
-        columns = pd.DataFrame(column_records(self.schema_, self.gaps_.rates))
-        table = columns.to_html(index=False, border=0, max_rows=60)
-        return f"<p><b>{html.escape(self.headline())}</b></p>{table}"
-
-    def _chosen_arguments(self) -> dict[str, Any]:
-        """The values that fitting found for the arguments left at "auto"."""
-        return {}
-
-    @property
-    def n_features_in_(self) -> int:
-        self._require_fitted()
-        return len(self.schema_.names)
-
-    @property
     def feature_names_in_(self) -> Array:
         self._require_fitted()
         if not all(isinstance(name, str) for name in self.schema_.names):
@@ -385,9 +346,3 @@ def weighted_table(X: Any, sample_weight: Any) -> tuple[Table, Floats | None]:
     if weights is not None and not weights.all():
         table, weights = Table(table.take(np.flatnonzero(weights))), weights[weights > 0]
     return table, None if weights is None or (weights == 1).all() else weights
-
-
-def is_learned(column: Column) -> bool:
-    return not isinstance(column, Identifier) and not (
-        isinstance(column, Levels) and not column.levels
-    )

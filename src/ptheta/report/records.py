@@ -45,6 +45,30 @@ class Dependence:
 
 
 @dataclass(frozen=True)
+class Trace:
+    """Some steps of one sequence. `lines` are by column, scaled to lie from 0 to 1, NaN for gaps.
+
+    `runs` are the (first step, length, state) of each stay in a state.
+    """
+
+    title: str
+    side: str
+    n_steps: int
+    lines: dict[str, Floats]
+    runs: Sequence[tuple[int, int, int]]
+
+
+@dataclass(frozen=True)
+class Dynamics:
+    """`transitions` is between the `states`, from those in rows, and may be empty."""
+
+    traces: Sequence[Trace]
+    memory: Sequence[Bars]
+    states: Sequence[str]
+    transitions: Floats
+
+
+@dataclass(frozen=True)
 class Report:
     """`findings` is never empty, and its first is the verdict. Tables may be empty."""
 
@@ -59,3 +83,4 @@ class Report:
     model: str = ""
     leaderboard: Sequence[Record] = ()
     unlikely_rows: Sequence[Record] = ()
+    dynamics: Dynamics | None = None

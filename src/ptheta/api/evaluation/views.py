@@ -6,10 +6,9 @@ import numpy as np
 
 from ptheta.core.arrays import Floats, Ints
 from ptheta.core.errors import DataError
-from ptheta.data.columns import Column, Levels, Numbers
+from ptheta.data.columns import Column, Levels, Numbers, is_learned
 from ptheta.data.schema import Schema
 from ptheta.data.table import Table
-from ptheta.models.table_model import is_learned
 from ptheta.report.records import Bars
 
 COARSE_CODES = 17

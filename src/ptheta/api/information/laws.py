@@ -11,7 +11,7 @@ import pandas as pd
 from ptheta.api.information.counts import Shares
 from ptheta.core.arrays import Array, Floats
 from ptheta.core.errors import DataError, UnsupportedError, listed
-from ptheta.data.columns import Numbers, separate_values
+from ptheta.data.columns import Numbers, is_learned, separate_values
 from ptheta.data.schema import Values, find_column, match_name
 from ptheta.data.storage import Name, as_arrow
 from ptheta.data.table import Table
@@ -19,7 +19,7 @@ from ptheta.distributions import Bernoulli, Categorical, Normal, Poisson
 from ptheta.distributions.bank import Distribution
 from ptheta.models.contract import Model
 from ptheta.models.mixtures.base import BankModel
-from ptheta.models.table_model import TableModel, is_learned
+from ptheta.models.table_model import TableModel
 
 MOST_OUTCOMES = 2**16
 

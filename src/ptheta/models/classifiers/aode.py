@@ -26,10 +26,10 @@ from ptheta.models.binned_conditional import conditional_of
 from ptheta.models.classifiers import labels
 from ptheta.models.classifiers.base import Classifier, Examples, Visit
 from ptheta.models.classifiers.discretising import Intervals
-from ptheta.models.classifiers.features import Features, as_histogram
 from ptheta.models.classifiers.pairs import PairTables, table_bytes
 from ptheta.models.conditional import Conditional, Tabulated
 from ptheta.models.contract import Abilities
+from ptheta.models.features import Features, as_histogram
 from ptheta.models.mixtures.drawing import require_possible
 
 _MOST_CODES = 24

@@ -25,8 +25,8 @@ from ptheta.data.storage import Name, Raw
 from ptheta.data.table import Table
 from ptheta.distributions.product import Product
 from ptheta.models.classifiers import labels
-from ptheta.models.classifiers.features import Features
 from ptheta.models.conditional import Conditional
+from ptheta.models.features import Features
 from ptheta.models.mixtures.density import MixtureDensity
 from ptheta.models.table_model import TableModel
 

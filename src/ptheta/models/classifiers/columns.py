@@ -20,9 +20,9 @@ from ptheta.distributions.covariance import TINY_COUNT
 from ptheta.distributions.normal import Normal
 from ptheta.distributions.product import Product
 from ptheta.models.classifiers.direct import Direct
-from ptheta.models.classifiers.features import Features
 from ptheta.models.classifiers.naive import Naive
 from ptheta.models.classifiers.statistics import ClassStatistics
+from ptheta.models.features import Features
 
 _IDENTITY = Warp()
 _BLOCK_CELLS = 2**17

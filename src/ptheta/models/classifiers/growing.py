@@ -16,7 +16,7 @@ from ptheta.data.storage import Raw, as_arrow, labels
 from ptheta.data.text import is_text, plain_text
 from ptheta.data.warp import Warp
 from ptheta.models.classifiers.columns import NaiveColumns
-from ptheta.models.classifiers.features import Features, Revision, as_normal
+from ptheta.models.features import Features, Revision, as_normal
 
 _MOST_VALUES = 24
 _LONGEST_RANGE = 64

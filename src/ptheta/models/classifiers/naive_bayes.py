@@ -1,13 +1,11 @@
 """Naive Bayes: p(x, y) = p(y) times the product over columns of p(x_j | y)."""
 
-import warnings
 from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
 import scipy.sparse
 from scipy.special import logsumexp
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 
 from ptheta.core import settings
@@ -30,17 +28,17 @@ from ptheta.distributions.product import Product
 from ptheta.models.classifiers import growing, labels, streaming, word_tables
 from ptheta.models.classifiers.base import Examples, OverJoint, Visit, odds_between
 from ptheta.models.classifiers.columns import NaiveColumns, encoding_for
-from ptheta.models.classifiers.features import (
+from ptheta.models.classifiers.naive import Lesson, Naive
+from ptheta.models.classifiers.streaming import Ledgers
+from ptheta.models.classifiers.words import NaiveWords
+from ptheta.models.contract import Abilities
+from ptheta.models.features import (
     Features,
     Revision,
     as_histogram,
     as_normal,
     without_fine_grid,
 )
-from ptheta.models.classifiers.naive import Lesson, Naive
-from ptheta.models.classifiers.streaming import Ledgers
-from ptheta.models.classifiers.words import NaiveWords
-from ptheta.models.contract import Abilities
 from ptheta.models.mixtures.density import MixtureDensity
 from ptheta.models.mixtures.mixture import Mixture
 
@@ -129,7 +127,7 @@ class NaiveBayes(OverJoint):
         examples, unit = _in_rows(examples, None)
         self._take_in(examples, *self._begin(examples, is_last=True), rng, is_whole=True)
         self.weight_unit_ = unit
-        vars(self).pop("_ledgers", None)
+        self.__dict__.pop("_ledgers", None)
 
     def partial_fit(
         self, X: Any, y: Any = None, classes: Any = None, sample_weight: Any = None
@@ -296,9 +294,7 @@ class NaiveBayes(OverJoint):
             # A fixed stream, so that a fit with no seed is as repeatable as one with every label.
             stream = np.random.default_rng(0) if self.random_state is None else rng
             if not (blank and lesson.is_worse(run.parameters.model, blank, stream)):
-                if tol and not run.converged:
-                    note = f"NaiveBayes did not converge in {max_iter} iterations. Raise max_iter."
-                    warnings.warn(note, ConvergenceWarning, stacklevel=5)
+                run.warn_unless_converged(self, tol)
                 return run.parameters.model, tried, len(run.history)
         return model, 0.0, 1
 

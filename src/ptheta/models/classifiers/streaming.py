@@ -13,9 +13,9 @@ from ptheta.data.text import is_text
 from ptheta.models.classifiers import growing
 from ptheta.models.classifiers.base import Examples
 from ptheta.models.classifiers.columns import NaiveColumns
-from ptheta.models.classifiers.features import Features, Revision
 from ptheta.models.classifiers.ledgers import MOST_ENTRIES, Ledger
 from ptheta.models.classifiers.naive import Naive
+from ptheta.models.features import Features, Revision
 
 Ledgers = dict[int, Ledger]
 

@@ -1,16 +1,15 @@
 """What `Independent`, `GaussianMixture` and `Mixture` do once they are fitted."""
 
 import copy
-import warnings
 from collections.abc import Callable, Iterable
 from typing import Any, Self, TypeVar
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 
 from ptheta.core.arrays import Floats, Ints
 from ptheta.core.errors import SettingError
 from ptheta.core.threads import map_items, row_slices
+from ptheta.data.columns import is_learned
 from ptheta.data.conditions import Allowed
 from ptheta.data.encoding import Encoding
 from ptheta.data.gaps import Gaps
@@ -22,7 +21,7 @@ from ptheta.models.contract import Saved
 from ptheta.models.mixtures import drawing
 from ptheta.models.mixtures.density import MixtureDensity
 from ptheta.models.mixtures.predictive import conditional_of
-from ptheta.models.table_model import TableModel, is_learned
+from ptheta.models.table_model import TableModel
 
 Result = TypeVar("Result")
 
@@ -197,13 +196,7 @@ class Clustering(BankModel):
     def _record(self, run: Run[MixtureDensity], tol: float) -> None:
         self.converged_, self.n_iter_ = run.converged, len(run.history)
         self.lower_bound_, self.lower_bounds_ = run.log_likelihood, list(run.history)
-        if tol and run.history and not run.converged:
-            warnings.warn(
-                f"{type(self).__name__} did not converge in {self.n_iter_} iterations. Raise "
-                "max_iter or tol.",
-                ConvergenceWarning,
-                stacklevel=4,
-            )
+        run.warn_unless_converged(self, tol)
 
     def _check_warm_start(self, n_components: int | str, covariance_type: str) -> None:
         normal = self.density_.bank.numbers

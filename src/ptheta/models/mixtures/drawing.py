@@ -21,7 +21,13 @@ def complete(density: MixtureDensity, cells: Cells, rng: np.random.Generator) ->
     bank = density.bank
     shares, log_prob = density.posterior(bank.log_cells(cells)[0], len(cells.offset))
     require_possible(log_prob)
-    components = draw_indices(shares.T, rng)
+    return complete_from(bank, draw_indices(shares.T, rng), cells, rng)
+
+
+def complete_from(
+    bank: Product, components: Ints, cells: Cells, rng: np.random.Generator
+) -> Points:
+    """The same, where each row's component is known."""
     numbers = (
         draw_within(bank.numbers, components, cells.lower, cells.upper, rng)[0]
         if bank.numbers

@@ -140,15 +140,10 @@ class _Trials:
         return sizing.mean_and_error(self.scores[size], self.weights)[0]
 
     def smallest_good_size(self, largest: int) -> int:
-        """The smallest size that is within a standard error of the best."""
         best = sizing.best_size(
             sizing.climb(self.merit, largest, 1.45, lambda size: 2 if size < 24 else 1)
         )
-        for size in sorted(self.scores):
-            loss, error = sizing.mean_and_error(self.scores[best] - self.scores[size], self.weights)
-            if loss <= error + 1e-9:
-                return size
-        return best
+        return sizing.smallest_good_size(self.scores, best, self.weights)
 
 
 def choose(

@@ -27,7 +27,7 @@ from ptheta.models.mixtures.base import BankModel, Clustering, check_size
 from ptheta.models.mixtures.by_hand import build
 from ptheta.models.mixtures.density import MixtureDensity
 from ptheta.models.mixtures.mixed_training import Choice, MixedRows, choose
-from ptheta.models.mixtures.predictive import conditional_of
+from ptheta.models.mixtures.predictive import marginal_of
 from ptheta.models.mixtures.search import Search
 
 _MOST_CORRELATED = 100
@@ -217,18 +217,11 @@ class Mixture(Clustering):
     @property
     def means_(self) -> Floats:
         """(K, numeric columns): each component's means, in the data's units. Dates are left out."""
-        bank, means = self.density_.bank, []
-        for j, column in enumerate(self.schema_.columns):
-            if isinstance(column, Numbers) and not column.clock:
-                slot, moments = self.encoding_.slots[j].numbers, None
-                if bank.numbers and slot is not None:
-                    own = np.stack([bank.numbers.means[:, slot], bank.numbers.variances[:, slot]])
-                    moments = np.broadcast_to(own, (self.n_components_, *own.shape))
-                means.append(
-                    conditional_of(
-                        self.encoding_, bank, j, np.eye(self.n_components_), moments
-                    ).mean()
-                )
+        means = [
+            marginal_of(self.encoding_, self.density_.bank, j, np.eye(self.n_components_)).mean()
+            for j, column in enumerate(self.schema_.columns)
+            if isinstance(column, Numbers) and not column.clock
+        ]
         return np.reshape(means, (len(means), self.n_components_)).T
 
 

@@ -23,6 +23,15 @@ _NODES, _NODE_WEIGHTS = (part[6:-6] for part in hermegauss(32))
 _NODE_WEIGHTS /= _NODE_WEIGHTS.sum()
 
 
+def marginal_of(encoding: Encoding, bank: Product, j: int, shares: Floats) -> Conditional:
+    """Where the components' shares (n, K) are known, and no other cell is."""
+    moments = None
+    if bank.numbers and (slot := encoding.slots[j].numbers) is not None:
+        own = np.stack([bank.numbers.means[:, slot], bank.numbers.variances[:, slot]])
+        moments = np.broadcast_to(own, (len(shares), *own.shape))
+    return conditional_of(encoding, bank, j, shares, moments)
+
+
 def conditional_of(
     encoding: Encoding, bank: Product, j: int, shares: Floats, moments: Floats | None
 ) -> Conditional:

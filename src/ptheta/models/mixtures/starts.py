@@ -82,6 +82,10 @@ class Starts:
             return cloud.seeds(self._k, self._rng)
         return cloud.pick(cloud.weights, self._k, self._rng)
 
+    def partition(self) -> Ints:
+        """Each row's cluster, by k-means."""
+        return self._labels(self._centres("kmeans"))
+
     def fresh(self, count: int, method: str) -> list[MixtureDensity]:
         """Up to `count` starts. Those that would repeat an earlier one's partition are left out."""
         training, family = self._training, self._training.family

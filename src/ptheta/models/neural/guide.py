@@ -13,12 +13,12 @@ from ptheta.core.arrays import Bools, Floats
 from ptheta.core.errors import SettingError
 from ptheta.core.progress import muted
 from ptheta.core.records import stored
+from ptheta.data.columns import is_learned
 from ptheta.data.encoding import Encoding
 from ptheta.data.gaps import Gaps
 from ptheta.data.schema import Schema, Values, find_column, take_rows
 from ptheta.models.mixtures.density import MixtureDensity
 from ptheta.models.mixtures.mixture import Mixture
-from ptheta.models.table_model import is_learned
 
 _MOST_ROWS = 8000
 _MOST_COMPONENTS = 16

@@ -1,4 +1,4 @@
-"""The columns that a classifier learns from, and what each is taken for."""
+"""The columns that a model learns from, where it revises what the schema took them for."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace

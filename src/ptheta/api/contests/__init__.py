@@ -1,0 +1,1 @@
+"""How models compete, for each kind of data."""

@@ -1,0 +1,202 @@
+"""The commands that start from data. Each imports what it needs when it runs, so help is quick."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import ptheta
+from ptheta.cli.options import (
+    AsSequences,
+    Data,
+    Encoding,
+    OrderBy,
+    ReportFile,
+    Seed,
+    SequenceBy,
+    ShowData,
+    Target,
+    Types,
+    Weights,
+    check_target,
+)
+from ptheta.core.errors import SettingError
+
+
+def fit(
+    data: Data,
+    output: Annotated[
+        str | None, typer.Option("--output", "-o", help="By default, the data's name with .ptheta.")
+    ] = None,
+    model: Annotated[
+        str, typer.Option(help="One of `ptheta models`; auto takes the best on held-out rows.")
+    ] = "auto",
+    setting: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--set", metavar="NAME=VALUE", help="An argument of the model, such as n_components=8."
+        ),
+    ] = None,
+    target: Target = None,
+    sequence_by: SequenceBy = None,
+    order_by: OrderBy = None,
+    sequences: AsSequences = False,
+    types: Types = None,
+    weights: Weights = None,
+    report: ReportFile = None,
+    show_data: ShowData = False,
+    seed: Seed = None,
+    encoding: Encoding = "utf-8",
+) -> None:
+    """Learn the distribution of a table or of sequences, and save the model."""
+    from ptheta.api import choosing, files
+    from ptheta.api.sequence_files import Layout
+    from ptheta.cli.display import say
+
+    output = (
+        output
+        or f"{Path(Path(data).name.removesuffix('.gz')).stem if data != '-' else 'model'}.ptheta"
+    )
+    check_target(output, data)
+    check_target(report, data, output)
+    column_types = files.parse_types(types or ())
+    if model == "auto" and setting:
+        raise SettingError("--set needs --model, since each model has its own settings.")
+    common = {"column_types": column_types, "random_state": seed}
+    named = (
+        None if model == "auto" else files.configured_model(model, setting or (), target, **common)
+    )
+    is_sequential = named is not None and named.abilities.data == "sequences"
+    layout = Layout(sequence_by, order_by, sequences or is_sequential)
+    rows, sample_weight = layout.read_training(data, encoding, column_types, weights, target)
+    maker: object
+    if named is None:
+        board = choosing.rank(
+            rows, None, target, sample_weight, column_types, seed, is_thorough=False
+        )
+        named, maker = board.best, board
+    else:
+        maker = named.fit(rows, target if is_sequential else None, sample_weight)
+    named.save(output)
+    say(f"{named.headline()}. Saved to {output}.")
+    if report:
+        evaluation = ptheta.evaluate(rows, maker, show_data=show_data, random_state=seed)
+        evaluation.save(report)
+        say(f"Its synthetic data {evaluation.verdict}. See {report}.")
+
+
+def compare(
+    data: Data,
+    model: Annotated[
+        list[str] | None, typer.Option(help="A model to include; by default, all that suit.")
+    ] = None,
+    output: Annotated[
+        str | None, typer.Option("--output", "-o", help="Save the best model here.")
+    ] = None,
+    target: Target = None,
+    sequence_by: SequenceBy = None,
+    order_by: OrderBy = None,
+    sequences: AsSequences = False,
+    types: Types = None,
+    weights: Weights = None,
+    seed: Seed = None,
+    encoding: Encoding = "utf-8",
+) -> None:
+    """Rank models by the bits they need for a held-out row, or for its label."""
+    from ptheta.api import files
+    from ptheta.api.catalogue import model_named
+    from ptheta.api.sequence_files import Layout
+    from ptheta.cli.display import show_table
+
+    check_target(output, data)
+    column_types = files.parse_types(types or ())
+    is_sequential = any(model_named(name).abilities.data == "sequences" for name in model or ())
+    layout = Layout(sequence_by, order_by, sequences or is_sequential)
+    rows, sample_weight = layout.read_training(data, encoding, column_types, weights, target)
+    board = ptheta.compare(
+        rows,
+        model or None,
+        target=target,
+        sample_weight=sample_weight,
+        column_types=column_types,
+        random_state=seed,
+    )
+    show_table(board.as_text().to_dict("records"))
+    if output:
+        board.best.save(output)
+
+
+def evaluate(
+    real: Data,
+    synthetic: Annotated[
+        str, typer.Argument(help="A table from any tool, or a .ptheta model to sample.")
+    ],
+    holdout: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Real rows that the maker never saw.")
+    ] = None,
+    target: Annotated[
+        str | None,
+        typer.Option(metavar="COLUMN", help="Predict it after training on the synthetic rows."),
+    ] = None,
+    report: Annotated[
+        str | None,
+        typer.Option("--report", "--output", "-o", metavar="FILE", help="Write an HTML report."),
+    ] = None,
+    show_data: ShowData = False,
+    sequence_by: SequenceBy = None,
+    order_by: OrderBy = None,
+    sequences: AsSequences = False,
+    types: Types = None,
+    seed: Seed = None,
+    encoding: Encoding = "utf-8",
+) -> None:
+    """Judge synthetic rows: fidelity, diversity and copying."""
+    from ptheta.api import files
+    from ptheta.api.sequence_files import Layout, read_for
+    from ptheta.cli.display import show
+
+    check_target(report, real, synthetic, holdout)
+    column_types = files.parse_types(types or ())
+    maker = ptheta.load(synthetic) if synthetic.endswith(".ptheta") else None
+    layout = Layout(sequence_by, order_by, sequences)
+
+    def table(path: str) -> object:
+        if maker is not None and maker.abilities.data == "sequences":
+            return read_for(maker, path, encoding).sequences
+        return layout.read_training(path, encoding, column_types)[0]
+
+    evaluation = ptheta.evaluate(
+        table(real),
+        table(synthetic) if maker is None else maker,
+        holdout=table(holdout) if holdout else None,
+        target=target,
+        column_types=column_types,
+        show_data=show_data,
+        random_state=seed,
+    )
+    show(repr(evaluation))
+    if report:
+        evaluation.save(report)
+
+
+def divergence(
+    first: Annotated[str, typer.Argument(help="A table, or a .ptheta model: the reference.")],
+    second: Annotated[str, typer.Argument(help="A table or a model with the same columns.")],
+    check: Annotated[
+        bool, typer.Option("--check", help="End with status 3 if they differ beyond chance.")
+    ] = False,
+    types: Types = None,
+    seed: Seed = None,
+    encoding: Encoding = "utf-8",
+) -> None:
+    """Measure how far two tables or models differ, and in which columns: a drift check."""
+    from ptheta.api import files
+    from ptheta.api.information.drift import drift
+    from ptheta.cli.display import show
+
+    column_types = files.parse_types(types or ())
+    sources = (files.model_or_table(path, encoding, column_types) for path in (first, second))
+    result = drift(*sources, column_types=column_types, random_state=seed)
+    show(repr(result))
+    if check and result.has_drifted:
+        raise typer.Exit(3)

@@ -1,0 +1,1 @@
+"""Sequences: what users hold, their order, and their files."""

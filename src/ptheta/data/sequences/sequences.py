@@ -1,0 +1,256 @@
+"""`Sequences`: any number of sequences of any lengths, held as one table of steps."""
+
+import copy
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import pairwise
+from pathlib import PurePath
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ptheta.core.arrays import Array, Bools, Floats, Ints
+from ptheta.core.errors import DataError, SettingError
+from ptheta.core.progress import tell
+from ptheta.data.schema import find_column, match_name
+from ptheta.data.sequences.forms import NAMED, Form, flattened
+from ptheta.data.sequences.timeline import Timeline, counts_steps, read_times
+from ptheta.data.storage import Name, as_arrow
+from ptheta.data.table import Table
+
+
+def bounds_of(lengths: Any) -> Ints:
+    """Where each sequence starts among all the steps, and then their number."""
+    return np.concatenate([[0], np.cumsum(lengths)]).astype(np.intp)
+
+
+def steps_between(starts: Ints, ends: Ints) -> Ints:
+    """All the ranges, one after another."""
+    bounds = bounds_of(ends - starts)
+    return np.arange(bounds[-1]) + np.repeat(starts - bounds[:-1], ends - starts)
+
+
+class Sequences:
+    """A list of arrays, frames, symbol lists or strings; one of those alone; or a long table.
+
+    Args:
+        by: the column of a long table that says which sequence a row is of. Sequences come in the
+            order of their first rows.
+        order: the column of numbers, dates or times that orders the steps. By default that is the
+            order of the rows, or a pandas index of dates.
+        lengths: in place of `by`, the lengths of sequences that lie end to end.
+
+    >>> rows = {"who": ["ann", "bob", "ann"], "day": [2, 1, 1], "mood": ["up", "up", "down"]}
+    >>> moods = Sequences(rows, by="who", order="day")
+    >>> moods.ids, moods[0]["mood"].tolist()
+    (['ann', 'bob'], ['down', 'up'])
+    """
+
+    # Step i is row `_rows[i]` of the table, or row i if that is None.
+    _rows: Ints | None = None
+    _times: Floats | None = None
+    _ids: list[Any] | None = None
+
+    def __init__(
+        self, data: Any, by: Name = None, order: Name = None, *, lengths: Any = None, gap: str = ""
+    ) -> None:
+        if isinstance(data, PurePath):
+            raise DataError(
+                f"Expected sequences, not a path. Use ptheta.read_sequences({str(data)!r})."
+            )
+        if isinstance(data, Sequences):
+            if by is not None or order is not None or lengths is not None:
+                raise SettingError(
+                    "These are Sequences already. Give by and order with their table."
+                )
+            vars(self).update(vars(data))
+            return
+        self.table, found, self.form = flattened(data, gap)
+        self.bounds = bounds_of(found)
+        if lengths is not None:
+            self._cut(lengths, by)
+        if by is not None:
+            self._group(by)
+        if order is not None:
+            self._sort(self.table.only(find_column(order, self.table.names)), is_index=False)
+        elif isinstance(index := getattr(self.table.source, "index", None), pd.DatetimeIndex):
+            self._sort(Table({index.name or "time": index}), is_index=True)
+
+    def _cut(self, lengths: Any, by: Name) -> None:
+        counts = np.asarray(lengths)
+        if by is not None or not self.form.is_single:
+            raise SettingError("lengths cut one array or table into sequences, in place of by.")
+        if (
+            counts.ndim != 1
+            or (counts < 0).any()
+            or (counts % 1).any()
+            or counts.sum() != self.n_steps
+        ):
+            raise DataError(
+                f"lengths must be whole numbers that sum to the {self.n_steps:,} steps."
+            )
+        self.bounds, self.form = bounds_of(counts), replace(self.form, is_single=False)
+
+    def _group(self, by: Name) -> None:
+        if not self.form.is_single:
+            raise SettingError("by names a column of one long table, but this is a list.")
+        position = find_column(by, self.table.names)
+        cells = as_arrow(self.table.column(position))
+        if cells.null_count:
+            row = cells.is_null().index(True).as_py() + 1
+            raise DataError(f"Column {by!r} names the sequences, but row {row} has no value in it.")
+        coded = cells.dictionary_encode()
+        codes, self._ids = coded.indices.to_numpy(), coded.dictionary.to_pylist()
+        self._rows = codes.argsort(kind="stable") if (np.diff(codes) < 0).any() else None
+        self.bounds = bounds_of(np.bincount(codes))
+        self.form = Form("long", by=self.table.names[position])
+
+    def _sort(self, order: Table, is_index: bool) -> None:
+        column, times = read_times(order)
+        rows, is_later = self.rows, self.is_later[1:]
+        if (times[rows][1:] < times[rows][:-1])[is_later].any():
+            self._rows = rows = rows[np.lexsort((times[rows], self.owners))]
+        rises = np.diff(times[rows])[is_later].astype(float)
+        if not rises.all():
+            row = rows[1:][is_later][rises.argmin()]
+            raise DataError(
+                f"Column {column.name!r} gives the order, but {column.show(times[row])} comes twice "
+                f"in one sequence (row {row + 1}). If the table holds several sequences, name the "
+                "column that tells them apart (by=, or --sequence-by)."
+            )
+        self._times = times[rows].astype(float)
+        step = float(np.quantile(rises, 0.5, method="lower")) if len(rises) else 1.0
+        timeline = Timeline(column, self._times.min() if len(rows) else 0.0, step, is_index)
+        self.form = replace(self.form, timeline=timeline)
+
+    @property
+    def n_steps(self) -> int:
+        return self.table.n_rows
+
+    @property
+    def lengths(self) -> Ints:
+        return np.diff(self.bounds)
+
+    @property
+    def ids(self) -> list[Any]:
+        """Each sequence's name, or else its number from 1."""
+        return list(range(1, len(self) + 1)) if self._ids is None else self._ids
+
+    @property
+    def rows(self) -> Ints:
+        return np.arange(self.n_steps) if self._rows is None else self._rows
+
+    @property
+    def owners(self) -> Ints:
+        """The sequence of each step."""
+        return np.repeat(np.arange(len(self)), self.lengths)
+
+    @property
+    def is_later(self) -> Bools:
+        """Whether each step has one before it."""
+        marks = np.ones(self.n_steps + 1, bool)
+        marks[self.bounds] = False
+        return marks[:-1]
+
+    @property
+    def times(self) -> Floats | None:
+        return self._times
+
+    def __len__(self) -> int:
+        return len(self.bounds) - 1
+
+    def __getitem__(self, which: Any) -> Any:
+        """One sequence by its position, or `Sequences` by a slice or an array."""
+        chosen = np.arange(len(self))[which]
+        if np.ndim(chosen):
+            return self.parts(chosen, self.bounds[chosen], self.bounds[chosen + 1])
+        return next(iter(self[[int(chosen)]]))
+
+    def __iter__(self) -> Iterator[Any]:
+        table = self.table if self._rows is None else Table(self.table.take(self._rows))
+        if self.form.by is not None:
+            table = table.without(table.names.index(self.form.by))
+        return iter(self.form.pieces(table, self.bounds))
+
+    def __repr__(self) -> str:
+        return f"Sequences: {len(self):,}, with {self.n_steps:,} steps in all"
+
+    def require_steps(self) -> None:
+        if not (self.n_steps and self.value_positions):
+            raise DataError(
+                "There is nothing to learn from: the sequences have no steps or columns."
+            )
+
+    def parts(self, owners: Ints, starts: Ints, ends: Ints) -> "Sequences":
+        """These ranges of steps, as sequences."""
+        part, steps, ids = copy.copy(self), steps_between(starts, ends), self.ids
+        part.table, part._rows = Table(self.table.take(self.rows[steps])), None
+        part.bounds, part._ids = bounds_of(ends - starts), [ids[owner] for owner in owners]
+        part._times = None if self._times is None else self._times[steps]
+        part.form = replace(self.form, is_single=False)
+        return part
+
+    def named(self, ids: list[Any]) -> "Sequences":
+        self._ids = ids
+        return self
+
+    def with_found_order(self) -> "Sequences":
+        """For training: a column that is plainly a time is taken for the order."""
+        if self.form.kind not in NAMED or self.form.timeline or len(self.value_positions) < 2:
+            return self
+        for at in self.value_positions:
+            if counts_steps(as_arrow(self.table.column(at)).take(self.rows), self.is_later):
+                tell(f"Column {self.table.names[at]!r} is taken for the order of the steps.")
+                ordered = copy.copy(self)
+                ordered._sort(self.table.only(at), is_index=False)
+                return ordered
+        return self
+
+    def arranged_as(self, form: Form) -> "Sequences":
+        """A bare table gets the sequence and order columns that a model was fitted with."""
+        result, names = copy.copy(self), self.table.names
+        if self.form.is_single and form.by is not None and match_name(form.by, names) is not None:
+            result._group(form.by)
+        elif self.form.is_single and form.by is not None and self.form.kind in NAMED:
+            tell(f"There is no column {form.by!r}, so the rows are taken as one sequence.")
+        order = form.timeline and not form.timeline.is_index and form.timeline.column.name
+        if (
+            form.timeline
+            and not self.form.timeline
+            and (at := match_name(order, names)) is not None
+        ):
+            result._sort(self.table.only(at), is_index=False)
+        return result
+
+    @property
+    def value_positions(self) -> list[int]:
+        """Of the columns that are neither `by` nor `order`."""
+        timeline = self.form.timeline
+        order = timeline.column.name if timeline and not timeline.is_index else None
+        return [at for at, name in enumerate(self.table.names) if name not in (self.form.by, order)]
+
+    def in_order(self, by_row: Array) -> Array:
+        return by_row if self._rows is None else by_row[self._rows]
+
+    def by_row(self, by_step: Array) -> Array:
+        return by_step if self._rows is None else by_step[self._rows.argsort()]
+
+    def shaped(self, by_step: Array) -> Any:
+        """A result for each step: by the rows of one table, or in an array for each sequence."""
+        by_row = self.by_row(by_step)
+        if self.form.is_single or self.form.kind == "long":
+            return by_row
+        return [by_row[start:end] for start, end in pairwise(self.bounds.tolist())]
+
+    def like(self, table: Table) -> Any:
+        """A table with the same rows, in the form that these sequences came in."""
+        if self.form.kind == "long":
+            return table.source
+        pieces = self.form.pieces(table, self.bounds)
+        return pieces[0] if self.form.is_single else pieces
+
+    def describe(self, step: int) -> str:
+        """A step, for a message."""
+        owner = int(self.bounds.searchsorted(step, "right")) - 1
+        return f"sequence {self.ids[owner]!r}, step {step - self.bounds[owner] + 1}"

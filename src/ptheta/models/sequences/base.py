@@ -1,0 +1,360 @@
+"""The interface of every model of sequences. A family supplies only the mathematics, on steps."""
+
+from abc import abstractmethod
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+
+from ptheta.core.arrays import Floats, Ints
+from ptheta.core.errors import DataError, SettingError
+from ptheta.core.progress import tell
+from ptheta.core.settings import Seed, check_count, check_weights, generator
+from ptheta.data.columns import Numbers, is_learned
+from ptheta.data.gaps import Gaps, fit_gaps
+from ptheta.data.inference import ColumnTypes, declared_kinds
+from ptheta.data.masks import read_mask
+from ptheta.data.schema import Schema, Values
+from ptheta.data.sequences.forms import NAMED, Form
+from ptheta.data.sequences.sequences import Sequences, bounds_of, steps_between
+from ptheta.data.storage import Name, Storage
+from ptheta.data.table import Table, assemble
+from ptheta.fitting.em import Run
+from ptheta.models.conditional import Conditional
+from ptheta.models.contract import Model
+from ptheta.models.sequences.forecast import Forecast
+from ptheta.models.sequences.steps import Spans, Steps, totals
+
+_LENGTHS_KEPT = 256
+_MOST_STEPS = 10**10
+_UNEVEN_SHARE = 0.01
+
+
+class Lesson(NamedTuple):
+    """Training data without its sequences of zero weight. `table` has only the columns to learn."""
+
+    sequences: Sequences
+    table: Table
+    kinds: dict[Name, str]
+    weights: Floats | None
+
+    def steps(self, schema: Schema) -> Steps:
+        values = schema.pooled(schema.read(self.table, range(len(schema.columns))))
+        return Steps(
+            [self.sequences.in_order(own) for own in values], self.sequences.bounds, self.weights
+        )
+
+
+class SequenceModel(Model):
+    """`schema_` is that of one step. `lengths_` are quantiles of the training lengths."""
+
+    form_: Form
+    lengths_: Ints
+    column_types: ColumnTypes
+
+    @abstractmethod
+    def _learn(self, lesson: Lesson, y: Any, rng: np.random.Generator) -> tuple[Schema, Steps]:
+        """Set the parameters, and return what they were fitted to."""
+
+    @abstractmethod
+    def _log_steps(self, steps: Steps, sequences: Sequences) -> Floats:
+        """log p of each step, given those before it."""
+
+    @abstractmethod
+    def _draw(
+        self, bounds: Ints, past: tuple[Steps, Sequences] | None, rng: np.random.Generator
+    ) -> Values:
+        """Sequences with these bounds, each of which continues the same one of `past`."""
+
+    @abstractmethod
+    def _fill(self, steps: Steps, sequences: Sequences, rng: np.random.Generator | None) -> Values:
+        """Values for the gaps: the best guesses or, with `rng`, a joint draw."""
+
+    @abstractmethod
+    def _ahead(self, steps: Steps, sequences: Sequences, count: int) -> dict[int, Conditional]:
+        """By column, with `count` rows for each sequence."""
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Learn from `Sequences`, or what they are made of. A weight is that of a whole sequence."""
+        sequences = Sequences(X).with_found_order()
+        sequences.require_steps()
+        _tell_what_is_odd(X, sequences)
+        sequences, y = self._with_labels(sequences, y)
+        weights = check_weights(sample_weight, len(sequences))
+        if weights is not None and not weights.all():
+            if y is not None:
+                y = y.take(Spans.whole(sequences.bounds, np.flatnonzero(weights)).steps)
+            form, sequences, weights = sequences.form, sequences[weights > 0], weights[weights > 0]
+            sequences.form = form
+        table, positions = sequences.table, self._learned_positions(sequences, y)
+        kinds = declared_kinds(table, self.column_types)
+        table = table.select(positions)
+        kinds_kept = {
+            name: kinds[at] for name, at in zip(table.names, positions, strict=True) if at in kinds
+        }
+        schema, steps = self._learn(
+            Lesson(sequences, table, kinds_kept, weights), y, generator(self.random_state)
+        )
+        shares = (np.arange(_LENGTHS_KEPT) + 0.5) / _LENGTHS_KEPT
+        self.lengths_ = np.quantile(
+            sequences.lengths, shares, weights=weights, method="inverted_cdf"
+        ).astype(np.intp)
+        self.schema_, self.form_ = schema, sequences.form
+        self.gaps_ = fit_gaps(schema, steps.values, steps.step_weights())
+        return self
+
+    def _with_labels(self, sequences: Sequences, y: Any) -> tuple[Sequences, Any]:
+        """What `_learn` gets for y, which has a `take` of steps. Most models ignore it."""
+        return sequences, None
+
+    def _learned_positions(self, sequences: Sequences, y: Any) -> list[int]:
+        return sequences.value_positions
+
+    def _record(self, run: Run[Any], offset: float, tol: float) -> None:
+        """`offset` brings the mean log likelihood of a step into the data's units."""
+        self.converged_, self.n_iter_ = run.converged, len(run.history)
+        self.log_likelihoods_ = [step + offset for step in run.history]
+        run.warn_unless_converged(self, tol)
+
+    def _adopt_by_hand(self, schema: Schema, form: Form) -> None:
+        self.schema_, self.form_, self.gaps_ = schema, form, Gaps({}, {})
+        self.lengths_ = np.empty(0, np.intp)
+
+    def _sequences(self, X: Any) -> Sequences:
+        self._require_fitted()
+        sequences, width = Sequences(X, gap=self.form_.gap), len(self.schema_.columns)
+        if sequences.form.kind == "lists" and width > 1 and set(sequences.lengths) == {width}:
+            sequences = Sequences(Table([list(step) for step in sequences]).source)
+        return sequences.arranged_as(self.form_)
+
+    def _read(self, X: Any) -> tuple[Steps, Sequences]:
+        sequences = self._sequences(X)
+        return self._steps(sequences), sequences
+
+    def _steps(self, sequences: Sequences) -> Steps:
+        return steps_of(sequences, self.schema_, self.form_, type(self).__name__)
+
+    def score_samples(self, X: Any) -> Floats:
+        """log p of each sequence in nats, given its length. Gaps are summed out."""
+        steps, sequences = self._read(X)
+        return totals(self._log_steps(steps, sequences), steps.bounds)
+
+    def score_steps(self, X: Any) -> Any:
+        """log p of each step, given the steps before it."""
+        steps, sequences = self._read(X)
+        return sequences.shaped(self._log_steps(steps, sequences))
+
+    def _log_recorded(self, sequences: Sequences, widths: dict[Name, float]) -> Floats:
+        """Of each step as it was recorded: each number stands for an interval of its width."""
+        steps = self._steps(sequences)
+        scores = self._log_steps(steps, sequences)
+        for column, own in zip(self.schema_.columns, steps.values, strict=True):
+            if isinstance(column, Numbers) and column.scale.has_body:
+                scores += np.log(column.scale.step or widths.get(column.name, 1.0)) * ~np.isnan(own)
+        return scores
+
+    def sample(
+        self,
+        n: int | None = None,
+        *,
+        length: Any = None,
+        given: Any = None,
+        missing: bool = True,
+        random_state: Seed = None,
+    ) -> Any:
+        """`n` new sequences, in the form of the training data: a list, or one long table.
+
+        `length` is one number or one for each; by default, lengths are like those in training.
+        `given` is a prefix to continue, or several for one continuation of each; only the new
+        steps come back. Without `n`, a model of one bare sequence gives one bare sequence.
+        """
+        self._require_fitted()
+        rng, past, prefixes = generator(random_state), None, None
+        count = check_count("n", np.size(length) if n is None else n, least=0)
+        if given is not None:
+            past, prefixes = self._read(given)
+            if len(prefixes) != 1 and n not in (None, len(prefixes)):
+                raise SettingError(
+                    f"{len(prefixes)} prefixes give one continuation each; leave n out."
+                )
+            owners = np.zeros(count, np.intp) if len(prefixes) == 1 else np.arange(len(prefixes))
+            count = len(owners)
+            self._check_prefixes(past, prefixes)
+        bounds = bounds_of(self._lengths(length, count, rng))
+        values = self._draw(bounds, (past, prefixes) if past and prefixes else None, rng)
+        if missing and self.gaps_.trees and (self.form_.kind != "strings" or self.form_.gap):
+            values = self.gaps_.apply(values, rng, {})[0]
+        ids, origins = list(range(1, count + 1)), None
+        if prefixes is not None:
+            ids = prefixes.ids if len(prefixes) == count else ids
+            if prefixes.times is not None and prefixes.lengths.all():
+                origins = prefixes.times[prefixes.bounds[1:] - 1][owners]
+        table = self._assembled(values, bounds, ids, origins, rng)
+        if self.form_.kind == "long":
+            return table.source
+        pieces = self.form_.pieces(table, bounds)
+        return pieces[0] if n is None and count == 1 and self.form_.is_single else pieces
+
+    def _check_prefixes(self, past: Steps, prefixes: Sequences) -> None:
+        if (impossible := self._log_steps(past, prefixes) == -np.inf).any():
+            raise impossible_error(prefixes, int(impossible.argmax()))
+
+    def _lengths(self, length: Any, count: int, rng: np.random.Generator) -> Ints:
+        if length is None and not len(self.lengths_):
+            raise SettingError("This model was made by hand, so it knows no lengths. Give length.")
+        if length is None:
+            lengths = rng.choice(self.lengths_, count)
+        elif np.ndim(length) == 0:
+            lengths = np.full(count, min(check_count("length", length, least=0), _MOST_STEPS + 1))
+        else:
+            lengths = np.array([check_count("length", own, least=0) for own in length], np.intp)
+        if len(lengths) != count:
+            raise SettingError(f"length must be one number, or one for each of {count} sequences.")
+        if lengths.sum(dtype=float) > _MOST_STEPS:
+            raise SettingError("So many steps would not fit in memory. Sample them in batches.")
+        return lengths
+
+    def _assembled(
+        self,
+        values: Values,
+        bounds: Ints,
+        ids: list[Any],
+        origins: Floats | None,
+        rng: np.random.Generator,
+    ) -> Table:
+        """With the columns of sequence and order, if the training data had them."""
+        schema, form, lengths = self.schema_, self.form_, np.diff(bounds)
+        names, cells = list(schema.names), schema.write(values, rng)
+        storages = [column.storage for column in schema.columns]
+        if timeline := form.timeline:
+            firsts = (
+                np.full(len(lengths), timeline.first)
+                if origins is None
+                else origins + timeline.step
+            )
+            times = np.repeat(firsts, lengths) + timeline.step * steps_between(0 * lengths, lengths)
+            names, cells = [timeline.column.name, *names], [timeline.cells(times), *cells]
+            storages = [timeline.column.storage, *storages]
+        if form.by is not None:
+            named = Table({"": ids}).column(0)
+            names, cells = (
+                [form.by, *names],
+                [named.take(np.repeat(np.arange(len(ids)), lengths)), *cells],
+            )
+            storages = [Storage.of(named), *storages]
+        rows = assemble(schema.container, names, cells, storages)
+        if timeline and timeline.is_index:
+            rows = rows.set_index(timeline.column.name)
+        elif schema.container == "pandas" and form.kind == "frames":
+            rows = rows.set_axis(steps_between(0 * lengths, lengths))
+        return Table(rows)
+
+    def impute(
+        self, X: Any, *, draw: bool = False, mask: Any = None, random_state: Seed = None
+    ) -> Any:
+        """A copy of X with its gaps filled in from the steps on both sides, and no other change.
+
+        Numbers get their mean and levels their mode; with `draw`, each sequence's gaps get a joint
+        sample. `mask` marks more cells as gaps: truth values in the form of X.
+        """
+        steps, sequences = self._read(X)
+        schema, positions = (
+            self.schema_,
+            positions_of(sequences, self.schema_, self.form_, type(self).__name__),
+        )
+        if (mask is not None and sequences.form.kind not in NAMED) or isinstance(mask, list):
+            mask = Sequences(mask).table
+            mask = (
+                mask
+                if sequences.form.kind in NAMED
+                else np.column_stack([mask.column(at) for at in range(len(mask.names))])
+            )
+        hidden = read_mask(mask, sequences.table)
+        values = [
+            np.where(sequences.in_order(hidden[at]), np.nan, own) if at in hidden else own
+            for at, own in zip(positions, steps.values, strict=True)
+        ]
+        gaps = {
+            j: sequences.by_row(np.isnan(own))
+            for j, own in enumerate(values)
+            if is_learned(schema.columns[j])
+        }
+        filled = self._fill(
+            steps._replace(values=values), sequences, generator(random_state) if draw else None
+        )
+        result = schema.fill(
+            sequences.table, positions, [sequences.by_row(own) for own in filled], gaps
+        )
+        result = sequences.like(Table(result))
+        return (
+            result.iloc[:, 0].rename(X.name)
+            if isinstance(X, pd.Series) and sequences.form.is_single
+            else result
+        )
+
+    def forecast(self, X: Any, steps: int = 1) -> Forecast:
+        """The distribution of the next `steps` of each sequence."""
+        count = check_count("steps", steps)
+        past, sequences = self._read(X)
+        if count * len(sequences) > _MOST_STEPS / 100:
+            raise SettingError("So many steps would not fit in memory. Forecast fewer.")
+        self._check_prefixes(past, sequences)
+        columns = {
+            self.schema_.names[j]: own for j, own in self._ahead(past, sequences, count).items()
+        }
+        # One step of each sequence says nothing about their spacing.
+        timeline = None if sequences.is_later.any() else self.form_.timeline
+        return Forecast(sequences, count, columns, timeline.step if timeline else None)
+
+    def _why_unsuited(self, schema: Schema) -> str | None:
+        """Why this model should not be chosen for steps with these columns, if it should not."""
+        return None
+
+    def _transitions(self) -> pd.DataFrame | None:
+        """For reports: from each state in a row to each in a column."""
+        return None
+
+
+def positions_of(
+    sequences: Sequences, schema: Schema, form: Form, owner: str, skipped: int | None = None
+) -> list[Any]:
+    """Where the schema's columns are: by name if both sides have names, and otherwise in order."""
+    own, width = [at for at in sequences.value_positions if at != skipped], len(schema.columns)
+    if not sequences.n_steps:
+        return [None] * width
+    if sequences.form.kind in NAMED and form.kind in NAMED:
+        return schema.locate(sequences.table, owner)
+    if len(own) != width:
+        raise DataError(
+            f"The steps have {len(own)} column(s), but {owner} is expecting {width}. One sequence "
+            "is an array (steps, columns), and several are a list of those."
+        )
+    return own
+
+
+def steps_of(
+    sequences: Sequences, schema: Schema, form: Form, owner: str, skipped: int | None = None
+) -> Steps:
+    values = schema.read(sequences.table, positions_of(sequences, schema, form, owner, skipped))
+    return Steps([sequences.in_order(own) for own in values], sequences.bounds)
+
+
+def impossible_error(sequences: Sequences, step: int) -> DataError:
+    return DataError(
+        f"The model gives probability 0 to {sequences.describe(step)}, after the steps before it. "
+        "Allow more transitions or emissions, or make that step a gap."
+    )
+
+
+def _tell_what_is_odd(X: Any, sequences: Sequences) -> None:
+    if isinstance(X, list) and sequences.form.kind == "strings" and len(X) > 2 * len(set(X)) + 5:
+        tell(
+            "Each string is taken as a sequence of letters. For one sequence of words, give [words]."
+        )
+    if (timeline := sequences.form.timeline) and sequences.times is not None:
+        rises = np.diff(sequences.times)[sequences.is_later[1:]]
+        if n_long := int((rises > 1.5 * timeline.step).sum()):
+            tell(
+                f"Column {timeline.column.name!r} has {n_long:,} longer jump(s), but every row counts "
+                "as one step. Add empty rows where steps are missing."
+            )

@@ -1,0 +1,454 @@
+"""The hidden Markov model."""
+
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from typing import Any, Self, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from ptheta.core import settings
+from ptheta.core.arrays import Array, Floats, Ints
+from ptheta.core.errors import DataError, SettingError
+from ptheta.core.progress import task
+from ptheta.core.settings import Seed
+from ptheta.data.columns import UNSEEN, Levels, separate_values
+from ptheta.data.encoding import Encoding
+from ptheta.data.inference import ColumnTypes
+from ptheta.data.schema import Schema, Values
+from ptheta.data.sequences.forms import NAMED
+from ptheta.data.sequences.sequences import Sequences
+from ptheta.data.storage import as_arrow
+from ptheta.data.text import is_text
+from ptheta.distributions.covariance import COVARIANCE_TYPES
+from ptheta.distributions.normal import Normal
+from ptheta.fitting.em import Run
+from ptheta.models.classifiers.labels import class_names
+from ptheta.models.conditional import Conditional
+from ptheta.models.contract import Abilities
+from ptheta.models.sequences.base import (
+    Lesson,
+    SequenceModel,
+    impossible_error,
+    positions_of,
+    steps_of,
+)
+from ptheta.models.sequences.columns import step_schema
+from ptheta.models.sequences.hidden import fitting
+from ptheta.models.sequences.hidden.baum_welch import Hidden, ImpossibleStepError, Observed, Rules
+from ptheta.models.sequences.hidden.chain import Chain
+from ptheta.models.sequences.hidden.emissions import Emissions, points_of
+from ptheta.models.sequences.hidden.given import given_chain, given_emissions
+from ptheta.models.sequences.hidden.inference import Inference
+from ptheta.models.sequences.hidden.search import Search
+from ptheta.models.sequences.hidden.spelling import Clues
+from ptheta.models.sequences.hidden.states import Known, known_states, numbered
+from ptheta.models.sequences.steps import Steps
+
+Result = TypeVar("Result")
+
+_PARTS = ("start", "transitions", "emissions")
+_MOST_STATES = 4096
+
+
+class HMM(SequenceModel):
+    """A chain of hidden states, each of which emits symbols, numbers, counts or mixed columns.
+
+    Args:
+        n_states: "auto" chooses on held-out steps, or takes the states that `y` names.
+        n_components: the mixture components of each state.
+        covariance_type, reg_covar: as for `GaussianMixture`.
+        smoothing: the imaginary starts, moves and emissions of each state.
+        start, transitions, emissions, weights: where EM starts, as for `from_parameters`. Their
+            zeros stay zero.
+        fixed: which of "start", "transitions" and "emissions" keep their given values.
+        tol: EM stops when a step's mean log likelihood gains less; 0 runs all of `max_iter`.
+            "auto" stops when the gain is small beside what fitting noise alone would gain.
+        n_init: the starts to race. "auto" is 8, or 1 if `tol` is 0.
+
+    >>> model = HMM.from_parameters([0.5, 0.5], [[0.9, 0.1], [0.1, 0.9]], [[0.8, 0.2], [0.2, 0.8]])
+    >>> model.filter([0, 1, 1])[0].round(6).tolist(), model.smooth([0, 1, 1])[0].round(6).tolist()
+    ([0.8, 0.2], [0.440748, 0.559252])
+    """
+
+    abilities = Abilities(
+        summary="hidden states behind symbols, numbers or mixed columns",
+        data="sequences",
+        columns="any",
+        likelihood="exact",
+        conditions="exact",
+        marginalises_gaps=True,
+    )
+    _unsaved_arguments = ("emissions",)
+    encoding_: Encoding
+    chain_: Chain
+    emissions_: Emissions
+    label_: Levels
+    clues_: Clues | None
+
+    def __init__(
+        self,
+        n_states: int | str = "auto",
+        max_iter: int = 1000,
+        tol: float | str = "auto",
+        *,
+        n_components: int = 1,
+        covariance_type: str = "full",
+        reg_covar: float | str = "auto",
+        smoothing: float = 1.0,
+        start: Any = None,
+        transitions: Any = None,
+        emissions: Any = None,
+        weights: Any = None,
+        fixed: Collection[str] | str = (),
+        n_init: int | str = "auto",
+        column_types: ColumnTypes = None,
+        random_state: Seed = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.n_states = n_states
+        self.max_iter = max_iter
+        self.tol = tol
+        self.n_components = n_components
+        self.covariance_type = covariance_type
+        self.reg_covar = reg_covar
+        self.smoothing = smoothing
+        self.start = start
+        self.transitions = transitions
+        self.emissions = emissions
+        self.weights = weights
+        self.fixed = fixed
+        self.n_init = n_init
+        self.column_types = column_types
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+
+    @classmethod
+    def from_parameters(
+        cls, start: Any, transitions: Any, emissions: Any, weights: Any = None, **arguments: Any
+    ) -> Self:
+        """A model made by hand, which `fit` goes on from. Other `arguments` are the constructor's.
+
+        `emissions` is a bank from `ptheta.distributions` with a component for each state, a mapping
+        from columns to such banks, or a matrix of each state's chances of the symbols 0, 1, ...
+        With `weights` (states, m), the banks have m components for each state in turn.
+        """
+        model = cls(
+            start=start, transitions=transitions, emissions=emissions, weights=weights, **arguments
+        )
+        chain, given = Chain(**given_chain(start, transitions)), given_emissions(emissions, weights)
+        k = model._given_size({"start": chain.start}, given.emissions)
+        model._adopt(given.encoding, chain, given.emissions, numbered(k or 0), None)
+        model._adopt_by_hand(given.encoding.schema, given.form)
+        return model
+
+    def _adopt(
+        self,
+        encoding: Encoding,
+        chain: Chain,
+        emissions: Emissions,
+        label: Levels,
+        clues: Clues | None,
+    ) -> None:
+        self.encoding_, self.chain_, self.emissions_ = encoding, chain, emissions
+        self.label_, self.clues_ = label, clues
+
+    def _given_size(self, chain: dict[str, Floats], emissions: Emissions | None) -> int | None:
+        sizes = {name: len(own) for name, own in chain.items()}
+        sizes |= {"emissions": len(emissions.weights)} if emissions else {}
+        if size := settings.check_count_or_auto("n_states", self.n_states):
+            sizes["n_states"] = size
+        if len(set(sizes.values())) > 1:
+            counts = ", ".join(f"{name} {size}" for name, size in sizes.items())
+            raise SettingError(f"These must agree on the number of states: {counts}.")
+        return next(iter(sizes.values()), None)
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Learn from sequences. `y` is their known states, or the name of the column of those.
+
+        A state of None is unknown, as are all those of a sequence that has None for its list.
+        """
+        return super().fit(X, y, sample_weight)
+
+    def _with_labels(self, sequences: Sequences, y: Any) -> tuple[Sequences, Known | None]:
+        known = None if y is None else known_states(sequences, y)
+        return sequences, known
+
+    def _learned_positions(self, sequences: Sequences, y: Known | None) -> list[int]:
+        positions = [at for at in sequences.value_positions if not (y and at == y.position)]
+        if not positions:
+            raise DataError("There is no column beside the states to learn from.")
+        return positions
+
+    def _learn(
+        self, lesson: Lesson, y: Known | None, rng: np.random.Generator
+    ) -> tuple[Schema, Steps]:
+        chain, sequences = given_chain(self.start, self.transitions), lesson.sequences
+        given = None if self.emissions is None else given_emissions(self.emissions, self.weights)
+        k = self._given_size(chain, given.emissions if given else None)
+        if given:
+            encoding = given.named_as(lesson.table)
+            steps = steps_of(
+                sequences, encoding.schema, given.form, "HMM", y.position if y else None
+            )
+            steps = steps._replace(weights=lesson.weights)
+        else:
+            encoding = fitting.plain_encoding(
+                step_schema(lesson.table, lesson.kinds, sequences.form.kind in NAMED)
+            )
+            steps = lesson.steps(encoding.schema)
+        known = y.among(k) if y and (y.codes >= 0).any() else None
+        points, offset = points_of(encoding, steps.values)
+        if given and (is_new := np.broadcast_to(offset, steps.n_steps) < -20).any():
+            raise DataError(
+                f"The given emissions cannot produce {sequences.describe(int(is_new.argmax()))}. List every symbol."
+            )
+        observed = Observed(
+            points, steps.bounds, steps.weights, known.codes if known else None, self.n_jobs
+        )
+        search = self._search(encoding, observed, chain, given.emissions if given else None)
+        k = len(known.label.levels) if known else k
+        if k and k > _MOST_STATES:
+            raise SettingError(f"There can be at most {_MOST_STATES:,} states, not {k:,}.")
+        try:
+            run = self._run(search, observed, k, chain, given.emissions if given else None, rng)
+        except ImpossibleStepError as error:
+            raise impossible_error(sequences, error.args[0]) from None
+        hidden = run.parameters
+        if hidden.emissions.bank.numbers:
+            _ = hidden.emissions.bank.numbers.whiteners  # Raises now if the last step collapsed.
+        label = known.label if known else numbered(hidden.chain.n_states)
+        self._adopt(
+            encoding, hidden.chain, hidden.emissions, label, _clues(encoding, steps, known, hidden)
+        )
+        self._record(
+            run,
+            float(np.average(np.broadcast_to(offset, steps.n_steps), weights=steps.step_weights())),
+            search.tol,
+        )
+        return encoding.schema, steps
+
+    def _search(
+        self,
+        encoding: Encoding,
+        observed: Observed,
+        chain: dict[str, Floats],
+        emissions: Emissions | None,
+    ) -> Search:
+        fixed = frozenset([self.fixed] if isinstance(self.fixed, str) else self.fixed)
+        for part in fixed:
+            if getattr(self, settings.check_choice("fixed", part, _PARTS)) is None:
+                raise SettingError(f"{part} cannot be fixed, since none is given.")
+        smoothing = settings.check_amount("smoothing", self.smoothing)
+        levels = emissions.bank.levels if emissions else None
+        rules = Rules(
+            smoothing,
+            fixed,
+            chain["start"] > 0 if "start" in chain else True,
+            chain["transitions"] > 0 if "transitions" in chain else True,
+            levels.probabilities > 0 if levels and not levels.probabilities.all() else None,
+        )
+        family = fitting.family_of(
+            encoding,
+            observed.points,
+            settings.check_choice("covariance_type", self.covariance_type, COVARIANCE_TYPES),
+            None
+            if self.reg_covar == "auto"
+            else settings.check_amount("reg_covar", self.reg_covar),
+            smoothing,
+        )
+        tol = 1e-7 if self.tol == "auto" else settings.check_amount("tol", self.tol)
+        return Search(
+            family,
+            rules,
+            settings.check_count("n_components", self.n_components),
+            settings.check_count("max_iter", self.max_iter, least=0),
+            tol,
+            0.001 * (self.tol == "auto"),
+            settings.check_count_or_auto("n_init", self.n_init) or (8 if tol else 1),
+        )
+
+    def _run(
+        self,
+        search: Search,
+        observed: Observed,
+        k: int | None,
+        chain: dict[str, Floats],
+        emissions: Emissions | None,
+        rng: np.random.Generator,
+    ) -> Run[Hidden]:
+        if not k:
+            with task("Choosing the number of states") as advance:
+                k = search.best_size(observed, rng, advance)
+        if emissions:
+            even = Chain(np.full(k, 1 / k), np.full((k, k), 1 / k))
+            run = Run(
+                Hidden(
+                    replace(even, **chain), fitting.under(search.family, emissions), search.rules
+                )
+            )
+        elif observed.known is not None:
+            hidden = search.from_known(observed, k, rng)
+            run = Run(replace(hidden, chain=replace(hidden.chain, **chain)))
+            if (
+                observed.known.min() >= 0
+                and search.n_components == 1
+                and not chain
+                and not np.isnan(observed.points.numbers).any()
+            ):
+                return Run(hidden, converged=True)
+        else:
+            run = search.best_start(observed, k, chain, rng)
+        with task("Fitting", None if search.tol else search.max_iter) as advance:
+            return search.finish(observed, run, advance)
+
+    def _infer(
+        self, steps: Steps, sequences: Sequences, work: Callable[[Inference], Result]
+    ) -> Result:
+        hints = self._hints(steps, sequences) if self.clues_ else None
+        try:
+            return work(
+                Inference(self.encoding_, self.chain_, self.emissions_, steps, hints, self.n_jobs)
+            )
+        except ImpossibleStepError as error:
+            raise impossible_error(sequences, error.args[0]) from None
+
+    def _hints(self, steps: Steps, sequences: Sequences) -> tuple[Ints, Floats] | None:
+        """What the spelling of each unseen word says."""
+        unseen, column, levels = (
+            np.flatnonzero(steps.values[0] == UNSEEN),
+            self.schema_.columns[0],
+            self.emissions_.bank.levels,
+        )
+        if not len(unseen):
+            return None
+        assert self.clues_ and levels and isinstance(column, Levels)
+        cells = as_arrow(
+            sequences.table.column(positions_of(sequences, self.schema_, self.form_, "HMM")[0])
+        )
+        words = cells.take(sequences.rows[unseen]).dictionary_encode()
+        odds = []
+        for word in map(str, words.dictionary.to_pylist()):
+            code = max(column.code(word.lower()), column.code(word.capitalize()))
+            odds.append(
+                self.clues_.log_odds(word, None if code < 0 else levels.probabilities[:, code])
+            )
+        return unseen, np.array(odds)[words.indices.to_numpy()]
+
+    def _by_step(self, X: Any, work: Callable[[Inference], Array]) -> Any:
+        steps, sequences = self._read(X)
+        return sequences.shaped(self._infer(steps, sequences, work))
+
+    def predict(self, X: Any) -> Any:
+        """The most probable path of states (Viterbi)."""
+        return self._by_step(X, lambda inference: self.states_[inference.best_path()])
+
+    def _best_path(self, sequences: Sequences) -> Ints:
+        return self._infer(self._steps(sequences), sequences, Inference.best_path)
+
+    def filter(self, X: Any) -> Any:
+        """(steps, states): the probability of each state, given the steps up to and with its own."""
+        return self._by_step(X, Inference.filtered)
+
+    def smooth(self, X: Any) -> Any:
+        """(steps, states): the probability of each state, given the whole sequence."""
+        return self._by_step(X, Inference.smoothed)
+
+    predict_proba = smooth
+
+    def sample_paths(self, X: Any, n: int = 1, random_state: Seed = None) -> Any:
+        """(steps, n): paths of states, drawn given the whole sequence."""
+        count, rng = settings.check_count("n", n), settings.generator(random_state)
+        return self._by_step(X, lambda inference: self.states_[inference.drawn_paths(count, rng)])
+
+    def _log_steps(self, steps: Steps, sequences: Sequences) -> Floats:
+        return self._infer(steps, sequences, Inference.log_steps)
+
+    def _draw(
+        self, bounds: Ints, past: tuple[Steps, Sequences] | None, rng: np.random.Generator
+    ) -> Values:
+        starts = self._infer(*past, Inference.next_states) if past else self.chain_.start[None]
+        components = self.emissions_.draw_components(self.chain_.draw(starts, bounds, rng), rng)
+        return self.encoding_.decode(self.emissions_.bank.draw(components, rng))
+
+    def _fill(self, steps: Steps, sequences: Sequences, rng: np.random.Generator | None) -> Values:
+        return self._infer(
+            steps, sequences, lambda own: own.drawn_gaps(rng) if rng else own.guesses()
+        )
+
+    def _ahead(self, steps: Steps, sequences: Sequences, count: int) -> dict[int, Conditional]:
+        return self._infer(steps, sequences, lambda inference: inference.ahead(count))
+
+    @property
+    def states_(self) -> Array:
+        """Their names: those in y, or numbers from 0."""
+        self._require_fitted()
+        return class_names(self.label_)
+
+    @property
+    def n_states_(self) -> int:
+        return len(self.states_)
+
+    @property
+    def start_(self) -> Floats:
+        self._require_fitted()
+        return self.chain_.start
+
+    @property
+    def transitions_(self) -> Floats:
+        self._require_fitted()
+        return self.chain_.transitions
+
+    @property
+    def _normal(self) -> Normal:
+        self._require_fitted()
+        if not self.emissions_.bank.numbers:
+            raise AttributeError("This HMM has no real columns. See emission_table.")
+        return self.emissions_.bank.numbers
+
+    @property
+    def means_(self) -> Floats:
+        """(states, real columns); with mixtures, a row for each component, state by state."""
+        return self._normal.means
+
+    @property
+    def covariances_(self) -> Floats:
+        return self._normal.covariances
+
+    def emission_table(self, column: Any = None) -> pd.DataFrame:
+        """What each state emits in one column: the chance of each level, or the mean of a number."""
+        self._require_fitted()
+        columns = self.emissions_.given_states(self.encoding_, np.eye(self.n_states_))
+        if column is None and len(columns) > 1:
+            raise SettingError("Name the column.")
+        chosen = (
+            self.schema_.columns[next(iter(columns))] if column is None else self.schema_[column]
+        )
+        own = columns[self.schema_.names.index(chosen.name)]
+        if separate_values(chosen) is not None:
+            return pd.DataFrame(own.probabilities(), self.states_, own.levels)
+        return pd.DataFrame({"mean": own.mean()}, self.states_)
+
+    @property
+    def n_parameters_(self) -> int:
+        free = [np.count_nonzero(own) for own in (self.start_, self.transitions_)]
+        return int(sum(free)) - 1 - self.n_states_ + self.emissions_.n_parameters
+
+    def _chosen_arguments(self) -> dict[str, Any]:
+        return {"n_states": self.n_states_}
+
+    def _transitions(self) -> pd.DataFrame:
+        return pd.DataFrame(self.transitions_, self.states_, self.states_)
+
+
+def _clues(encoding: Encoding, steps: Steps, known: Known | None, hidden: Hidden) -> Clues | None:
+    column = encoding.schema.columns[0]
+    is_words = (
+        len(steps.values) == 1 and isinstance(column, Levels) and is_text(column.storage.type)
+    )
+    if not (
+        known and is_words and isinstance(column, Levels) and hidden.emissions.weights.shape[1] == 1
+    ):
+        return None
+    codes = np.fmax(steps.values[0], -1).astype(np.intp)
+    return Clues.fit(column.levels, codes, known.codes, hidden.chain.n_states)

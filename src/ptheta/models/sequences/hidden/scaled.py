@@ -1,0 +1,244 @@
+"""The recursions of a hidden Markov model, with lanes along states.
+
+`emitted` is log p(step | state) as a component matrix. `closing` holds a sequence's weight at its
+last step and 0 elsewhere. Vectors of states are padded with zeros to whole lanes, and tables also
+to a multiple of four rows. Results for each step are (steps, K) laid flat with one more vector
+after them, so a store may run on into later steps before those are written.
+
+Probabilities are rescaled at each step. That is exact to rounding as long as no state that can be
+reached is predicted below `_LEAST_SAFE`: what the two floors add is far smaller, and they keep
+what is possible from underflowing to 0. Otherwise `forward` says so, and logarithms take over.
+"""
+
+import numpy as np
+
+from ptheta.core.arrays import Floats, Ints
+from ptheta.core.jit import helper, kernel
+from ptheta.core.lane_math import exp, log
+from ptheta.core.lanes import WIDTH, Lanes, accumulate, at_least, fill, lane_sum, load, store, where
+
+TILE = 64
+LEAST_TRANSITION = 1e-80
+
+_LEAST_SAFE = 1e-60
+_LEAST_LOG_EMITTED = -345.0
+
+
+@helper
+def _read_tile(
+    emitted: Floats,
+    first: int,
+    count: int,
+    as_logs: bool,
+    peaks: Floats,
+    across: Floats,
+    tile: Floats,
+) -> None:
+    """Write some steps to tile (TILE, states), each relative to its largest, which is in `peaks`."""
+    for at in range(0, count, WIDTH):
+        peak = fill(-1e308)
+        for k in range(len(emitted)):
+            peak = at_least(load(emitted, (k, first + at)), peak)
+        store(peaks, (at,), peak)
+        for k in range(len(emitted)):
+            own = load(emitted, (k, first + at))
+            if as_logs:
+                # Only an outlier is shifted, since it would take the precision of all later steps.
+                store(across, (k,), own - where(peak < -1e6, peak, 0.0))
+            else:
+                store(
+                    across,
+                    (k,),
+                    where(own > -np.inf, exp(at_least(own - peak, _LEAST_LOG_EMITTED)), 0.0),
+                )
+        for k in range(len(emitted)):
+            for lane in range(WIDTH):
+                tile[at + lane, k] = across[k, lane]
+
+
+@helper
+def _times(vectors: Floats, row: int, table: Floats, group: int) -> Lanes:
+    """One vector of the product of vectors[row] with the table."""
+    a = b = c = d = fill(0.0)
+    for quarter in range(len(table) // 4):
+        i = np.uint64(4 * quarter)
+        a += load(table, (i, group)) * vectors[row, i]
+        b += load(table, (i + np.uint64(1), group)) * vectors[row, i + np.uint64(1)]
+        c += load(table, (i + np.uint64(2), group)) * vectors[row, i + np.uint64(2)]
+        d += load(table, (i + np.uint64(3), group)) * vectors[row, i + np.uint64(3)]
+    return (a + b) + (c + d)
+
+
+@kernel
+def forward(
+    emitted: Floats,
+    closing: Floats,
+    start: Floats,
+    transitions: Floats,
+    work: Floats,
+    across: Floats,
+    sums: Floats,
+    filtered: Floats,
+    gains: Floats,
+    scores: Floats,
+) -> bool:
+    """Write p(state | past), each step's log probability, and the gains that `backward` takes.
+
+    Returns whether they are exact. `work` is (TILE + 3, states) and `sums` (2, TILE). `filtered`
+    and `gains` may be empty.
+    """
+    k, width, doubt, rescale = len(emitted), len(start), fill(0.0), 1.0
+    for first in range(0, len(closing), TILE):
+        count = min(TILE, len(closing) - first)
+        _read_tile(emitted, first, count, False, sums[0], across, work)
+        for at in range(count):
+            step, now, total = first + at, TILE + at % 2, fill(0.0)
+            is_first = step == 0 or closing[step - 1] > 0
+            for group in range(0, width, WIDTH):
+                # The last step is rescaled only now, so that its division and this product overlap.
+                predicted = (
+                    load(start, (group,))
+                    if is_first
+                    else _times(work, 2 * TILE + 1 - now, transitions, group) * rescale
+                )
+                joint = predicted * load(work, (at, group))
+                store(work, (now, group), joint)
+                store(work, (TILE + 2, group), predicted)
+                total += joint
+                doubt += where(predicted < _LEAST_SAFE, predicted, 0.0)
+            sums[1, at] = mass = lane_sum(total)
+            if not mass > _LEAST_SAFE:
+                return False
+            rescale = 1.0 / mass
+            for group in range(0, width * (len(filtered) > 0), WIDTH):
+                store(filtered, (step * k + group,), load(work, (now, group)) * rescale)
+            for group in range(0, width * (len(gains) > 0), WIDTH):
+                gain = load(work, (at, group)) * rescale
+                store(
+                    gains,
+                    (step * k + group,),
+                    where(load(work, (TILE + 2, group)) > 0.0, gain, 0.0),
+                )
+        if lane_sum(doubt) > 0:
+            return False
+        for at in range(0, count, WIDTH):
+            store(scores, (first + at,), load(sums, (0, at)) + log(load(sums, (1, at))))
+    return True
+
+
+@helper
+def _add_pairs(
+    filtered: Floats, first: int, count: int, k: int, ratios: Floats, pairs: Floats
+) -> None:
+    for i in range(0, k, 4):
+        for group in range(0, pairs.shape[1], WIDTH):
+            a = b = c = d = fill(0.0)
+            for at in range(count):
+                ratio, own = load(ratios, (at + 1, group)), np.uint64((first + at) * k + i)
+                a += ratio * filtered[own]
+                b += ratio * filtered[own + np.uint64(1)]
+                c += ratio * filtered[own + np.uint64(2)]
+                d += ratio * filtered[own + np.uint64(3)]
+            accumulate(pairs, (i, group), a)
+            accumulate(pairs, (i + 1, group), b)
+            accumulate(pairs, (i + 2, group), c)
+            accumulate(pairs, (i + 3, group), d)
+
+
+@kernel
+def backward(
+    filtered: Floats,
+    gains: Floats,
+    closing: Floats,
+    is_state: Floats,
+    transposed: Floats,
+    ratios: Floats,
+    work: Floats,
+    pairs: Floats,
+    smoothed: Floats,
+) -> None:
+    """Write p(state | all steps) times the weight to the component matrix `smoothed`.
+
+    Unless it is empty, adds to `pairs` what gives the expected transitions when multiplied by their
+    probabilities. `ratios` is zeros (TILE + 1, states).
+    """
+    k, width = len(smoothed), len(is_state)
+    for first in range((len(closing) - 1) // TILE * TILE, -1, -TILE):
+        count = min(TILE, len(closing) - first)
+        for group in range(0, width, WIDTH):
+            store(ratios, (count, group), load(ratios, (0, group)))
+        for at in range(count - 1, -1, -1):
+            step = first + at
+            is_first = step == 0 or closing[step - 1] > 0
+            for group in range(0, width, WIDTH):
+                future = (
+                    load(is_state, (group,)) * closing[step]
+                    if closing[step] > 0
+                    else _times(ratios, at + 1, transposed, group)
+                )
+                store(work, (at, group), load(filtered, (step * k + group,)) * future)
+                ratio = load(gains, (step * k + group,)) * future
+                store(
+                    ratios,
+                    (at, group),
+                    fill(0.0) if is_first else where(ratio > 1e-150, ratio, 0.0),
+                )
+        if len(pairs):
+            _add_pairs(filtered, first, count, k, ratios, pairs)
+        for state in range(k):
+            own = smoothed[state, first:]
+            for at in range(count):
+                own[at] = work[at, state]
+
+
+@kernel
+def viterbi(
+    emitted: Floats,
+    closing: Floats,
+    log_start: Floats,
+    log_transitions: Floats,
+    log_transposed: Floats,
+    work: Floats,
+    across: Floats,
+    sums: Floats,
+    best: Floats,
+    path: Ints,
+) -> bool:
+    """Write the most probable path. False if a sequence has none. Padding is minus infinity.
+
+    Only each step's best scores are kept: the way back is found again from them, one state a step.
+    """
+    k, width = len(emitted), len(log_start)
+    for first in range(0, len(closing), TILE):
+        count = min(TILE, len(closing) - first)
+        _read_tile(emitted, first, count, True, sums[0], across, work)
+        for at in range(count):
+            step, now = first + at, TILE + at % 2
+            before = work[2 * TILE + 1 - now]
+            for group in range(0, width, WIDTH):
+                if step == 0 or closing[step - 1] > 0:
+                    a = load(log_start, (group,))
+                else:
+                    a = b = c = d = fill(-np.inf)
+                    for quarter in range(len(log_transitions) // 4):
+                        i = 4 * quarter
+                        a = at_least(load(log_transitions, (i, group)) + before[i], a)
+                        b = at_least(load(log_transitions, (i + 1, group)) + before[i + 1], b)
+                        c = at_least(load(log_transitions, (i + 2, group)) + before[i + 2], c)
+                        d = at_least(load(log_transitions, (i + 3, group)) + before[i + 3], d)
+                    a = at_least(at_least(a, b), at_least(c, d))
+                a += load(work, (at, group))
+                store(work, (now, group), a)
+                store(best, (step * k + group,), a)
+    state = 0
+    for step in range(len(closing) - 1, -1, -1):
+        scores, into, top = best[step * k :], log_transposed[state], -np.inf
+        for i in range(k):
+            score = scores[i] + (0.0 if closing[step] > 0 else into[i])
+            # Ties go as in hmmlearn: to the first state at the end, and the last before it.
+            state = i if (score > top) | ((score == top) & (closing[step] == 0)) else state
+            top = score if score > top else top
+        if top == -np.inf:
+            return False
+        path[step] = state
+    return True

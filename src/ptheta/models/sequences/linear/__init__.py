@@ -1,0 +1,1 @@
+"""Linear-Gaussian models: state spaces and autoregression."""

@@ -1,0 +1,349 @@
+"""The Kalman filter and smoother.
+
+Covariances depend on which readings are missing, never on their values. So each is computed once,
+kept in a *slot*, and shared by all the steps that have it: the steady state, and the same step of
+another sequence. Means then cost a few products with vectors.
+
+The smoother is the one that inverts no state covariance (Durbin and Koopman 2012, section 4.4), so
+exact readings and singular noise are fine. Rows of every matrix are padded with zeros to whole
+vectors; `m` is the number of states and `d` of readings.
+"""
+
+import numpy as np
+
+from ptheta.core.arrays import Floats, Ints
+from ptheta.core.jit import helper, kernel
+from ptheta.core.lane_math import LOG_TWO_PI
+from ptheta.core.lanes import WIDTH, Lanes, accumulate, fill, load, store
+
+# Of a forward slot: (m, m) matrices, and (d, m) matrices whose rows are 0 for missing readings.
+FILTERED, NEXT = 0, 1
+WHITENED, GAIN = 0, 1
+# Of a backward slot.
+INFORMATION, SMOOTHED, LAGGED = 0, 1, 2
+
+_SETTLED = 1e-13
+# A reading that those before it determine this closely adds nothing.
+_REDUNDANT = 1e-13
+
+
+@helper
+def _add_product(
+    out: Floats, left: Floats, right: Floats, inner: int, transposed: bool, sign: float
+) -> None:
+    """Add sign * left @ right, or with the transpose of left."""
+    n_rows = len(out)
+    for group in range(0, out.shape[1], WIDTH):
+        for i in range(0, n_rows, 4):
+            a = b = c = d = fill(0.0)
+            j, k, last = min(i + 1, n_rows - 1), min(i + 2, n_rows - 1), min(i + 3, n_rows - 1)
+            for at in range(inner):
+                row = load(right, (at, group))
+                if transposed:
+                    a, b = a + row * left[at, i], b + row * left[at, j]
+                    c, d = c + row * left[at, k], d + row * left[at, last]
+                else:
+                    a, b = a + row * left[i, at], b + row * left[j, at]
+                    c, d = c + row * left[k, at], d + row * left[last, at]
+            accumulate(out, (i, group), a * sign)
+            if j > i:
+                accumulate(out, (j, group), b * sign)
+            if k > j:
+                accumulate(out, (k, group), c * sign)
+            if last > k:
+                accumulate(out, (last, group), d * sign)
+
+
+@kernel
+def _combine(
+    out: Floats,
+    base: Floats,
+    scale: float,
+    left: Floats,
+    right: Floats,
+    transposed: bool,
+    sign: float,
+) -> None:
+    """out = scale * base + sign * left @ right. `base` may be `out`, and is unread if scale is 0."""
+    for i in range(len(out)):
+        for group in range(0, out.shape[1], WIDTH):
+            store(out, (i, group), load(base, (i, group)) * scale if scale else fill(0.0))
+    if transposed:
+        _add_product(out, left, right, len(right), True, sign)
+    else:
+        _add_product(out, left, right, len(right), False, sign)
+
+
+@helper
+def _times(vector: Floats, matrix: Floats, group: int) -> Lanes:
+    a = b = fill(0.0)
+    for pair in range(len(matrix) // 2):
+        a += load(matrix, (2 * pair, group)) * vector[2 * pair]
+        b += load(matrix, (2 * pair + 1, group)) * vector[2 * pair + 1]
+    if len(matrix) % 2:
+        a += load(matrix, (len(matrix) - 1, group)) * vector[len(matrix) - 1]
+    return a + b
+
+
+@helper
+def _symmetrise(matrix: Floats) -> None:
+    for i in range(len(matrix)):
+        matrix[i, i] = max(matrix[i, i], 0.0)
+        for j in range(i):
+            matrix[i, j] = matrix[j, i] = (matrix[i, j] + matrix[j, i]) / 2
+
+
+@helper
+def _has_settled(new: Floats, old: Floats) -> bool:
+    for i in range(len(new)):
+        for j in range(i + 1):
+            if not (new[i, j] - old[i, j]) ** 2 <= _SETTLED**2 * abs(new[i, i] * new[j, j]):
+                return False
+    return True
+
+
+@helper
+def _same_gaps(readings: Floats, first: int, second: int) -> bool:
+    same = True
+    for j in range(readings.shape[1]):
+        same &= np.isnan(readings[first, j]) == np.isnan(readings[second, j])
+    return same
+
+
+@helper
+def _whiten(reading: Floats, innovation: Floats, whitener: Floats) -> float:
+    """Write the inverse Cholesky factor of the known readings' covariance, which is overwritten.
+
+    Returns the log of their density's peak.
+    """
+    log_peak, d = 0.0, len(reading)
+    for i in range(d):
+        for group in range(0, whitener.shape[1], WIDTH):
+            store(whitener, (i, group), fill(0.0))
+        if np.isnan(reading[i]):
+            continue
+        variance = innovation[i, i]
+        whitener[i, i] = 1.0
+        for j in range(i):
+            along = 0.0
+            for k in range(j + 1):
+                along += whitener[j, k] * innovation[i, k]
+            variance -= along * along
+            for group in range(0, j + 1, WIDTH):
+                accumulate(whitener, (i, group), load(whitener, (j, group)) * -along)
+        is_new = variance > _REDUNDANT * innovation[i, i]
+        for group in range(0, i + 1, WIDTH):
+            store(
+                whitener,
+                (i, group),
+                load(whitener, (i, group)) * (1 / np.sqrt(variance) if is_new else 0.0),
+            )
+        log_peak -= (np.log(variance) + LOG_TWO_PI) / 2 if is_new else 0.0
+    return log_peak
+
+
+@kernel
+def filter_covariances(
+    readings: Floats,
+    is_first: Ints,
+    progress: Ints,
+    transition: Floats,
+    transition_t: Floats,
+    observation: Floats,
+    observation_t: Floats,
+    state_noise: Floats,
+    reading_noise: Floats,
+    initial: Floats,
+    links: Ints,
+    squares: Floats,
+    flats: Floats,
+    whiteners: Floats,
+    log_peaks: Floats,
+    square: Floats,
+    flat: Floats,
+    innovation: Floats,
+    slots: Ints,
+) -> None:
+    """Give each step its slot, until the slots run out.
+
+    `progress` holds the next step, the next free slot, and the slot of the last first step. `links`
+    holds, for each slot, a step that has it and the slot that last came after it.
+    """
+    for step in range(progress[0], len(readings)):
+        before = -1 if is_first[step] else slots[step - 1]
+        slot = progress[2] if before < 0 else links[before, 1]
+        if slot >= 0 and _same_gaps(readings, step, links[slot, 0]):
+            slots[step] = slot
+            continue
+        progress[0], slot = step, progress[1]
+        if slot == len(links):
+            return
+        predicted = initial if before < 0 else squares[before, NEXT]
+        filtered, following, gain = squares[slot, FILTERED], squares[slot, NEXT], flats[slot, GAIN]
+        _combine(flat, flat, 0.0, observation, predicted, False, 1.0)
+        _combine(innovation, reading_noise, 1.0, flat, observation_t, False, 1.0)
+        log_peaks[slot] = _whiten(readings[step], innovation, whiteners[slot])
+        _combine(flats[slot, WHITENED], flat, 0.0, whiteners[slot], observation, False, 1.0)
+        _combine(gain, flat, 0.0, whiteners[slot], flat, False, 1.0)
+        _combine(filtered, predicted, 1.0, gain, gain, True, -1.0)
+        _symmetrise(filtered)
+        _combine(square, square, 0.0, filtered, transition_t, False, 1.0)
+        _combine(following, state_noise, 1.0, transition, square, False, 1.0)
+        _symmetrise(following)
+        links[slot, 0], links[slot, 1] = step, slot if _has_settled(following, predicted) else -1
+        if before < 0:
+            progress[2] = slot
+        elif links[before, 1] != before:
+            links[before, 1] = slot
+        slots[step], progress[1] = slot, slot + 1
+    progress[0] = len(readings)
+
+
+@kernel
+def filter_means(
+    readings: Floats,
+    is_first: Ints,
+    slots: Ints,
+    transition_t: Floats,
+    observation_t: Floats,
+    state_vectors: Floats,
+    reading_vectors: Floats,
+    flats: Floats,
+    whiteners: Floats,
+    log_peaks: Floats,
+    means: Floats,
+    errors: Floats,
+    scores: Floats,
+) -> None:
+    """Write the filtered means, the whitened errors of prediction, and each step's log density.
+
+    `state_vectors` holds the initial mean, the offset, and two buffers; `reading_vectors` the
+    offset and a buffer.
+    """
+    m, d, width = len(transition_t), readings.shape[1], transition_t.shape[1]
+    predicted, filtered, error = state_vectors[2], state_vectors[3], reading_vectors[1]
+    for step in range(len(readings)):
+        slot, own, distance = slots[step], errors[step], 0.0
+        for group in range(0, width, WIDTH):
+            ahead = (
+                load(state_vectors, (0, group))
+                if is_first[step]
+                else load(state_vectors, (1, group)) + _times(filtered, transition_t, group)
+            )
+            store(predicted, (group,), ahead)
+        for group in range(0, d, WIDTH):
+            store(
+                error,
+                (group,),
+                load(reading_vectors, (0, group)) + _times(predicted, observation_t, group),
+            )
+        for i in range(d):
+            error[i] = 0.0 if np.isnan(readings[step, i]) else readings[step, i] - error[i]
+            total = 0.0
+            for j in range(i + 1):
+                total += whiteners[slot, i, j] * error[j]
+            own[i] = total
+            distance += total * total
+        for group in range(0, width, WIDTH):
+            store(
+                filtered,
+                (group,),
+                load(predicted, (group,)) + _times(own, flats[slot, GAIN], group),
+            )
+        for i in range(m):
+            means[step, i] = filtered[i]
+        scores[step] = log_peaks[slot] - min(distance, 1e300) / 2
+
+
+@kernel
+def smooth_means(
+    is_first: Ints,
+    slots: Ints,
+    transition: Floats,
+    squares: Floats,
+    flats: Floats,
+    vectors: Floats,
+    errors: Floats,
+    means: Floats,
+) -> None:
+    """Turn filtered means into smoothed ones. `errors` are overwritten with smoothed ones."""
+    m, width = transition.shape
+    pull, back, shift = vectors[0], vectors[1], vectors[2]
+    for step in range(len(slots) - 1, -1, -1):
+        slot, own = slots[step], errors[step]
+        is_last = step == len(slots) - 1 or is_first[step + 1]
+        for group in range(0, width, WIDTH):
+            store(back, (group,), fill(0.0) if is_last else _times(pull, transition, group))
+        for j in range(len(own)):
+            total = 0.0
+            for i in range(m):
+                total += flats[slot, GAIN, j, i] * back[i]
+            own[j] -= total
+        for group in range(0, width, WIDTH):
+            store(pull, (group,), load(back, (group,)) + _times(own, flats[slot, WHITENED], group))
+            store(shift, (group,), _times(back, squares[slot, FILTERED], group))
+        for i in range(m):
+            means[step, i] += shift[i]
+
+
+@kernel
+def smooth_covariances(
+    is_first: Ints,
+    slots: Ints,
+    progress: Ints,
+    transition: Floats,
+    transition_t: Floats,
+    identity: Floats,
+    squares: Floats,
+    flats: Floats,
+    cache: Ints,
+    work: Floats,
+    backs: Floats,
+    back_slots: Ints,
+) -> None:
+    """Give each step its backward slot, from the last step down, until the slots run out.
+
+    LAGGED is the covariance of the next state with this one. `cache` holds, for each forward slot,
+    the backward slot that last came after it, and the one that this gave.
+    """
+    for step in range(progress[0], -1, -1):
+        slot = slots[step]
+        after = -1 if step == len(slots) - 1 or is_first[step + 1] else back_slots[step + 1]
+        if cache[slot, 0] == after:
+            back_slots[step] = cache[slot, 1]
+            continue
+        progress[0], back = step, progress[1]
+        if back == len(backs):
+            return
+        filtered, whitened, own = squares[slot, FILTERED], flats[slot, WHITENED], backs[back]
+        carried, kept, product, ahead = work[0], work[1], work[2], work[3]
+        later, has_later = backs[max(after, 0), INFORMATION], 1.0 * (after >= 0)
+        if after < 0:
+            later = identity
+        _combine(product, product, 0.0, later, transition, False, has_later)
+        _combine(carried, carried, 0.0, transition_t, product, False, 1.0)
+        _combine(ahead, ahead, 0.0, product, filtered, False, 1.0)
+        _combine(product, product, 0.0, transition, filtered, False, has_later)
+        _combine(own[LAGGED], product, 1.0, squares[slot, NEXT], ahead, False, -1.0)
+        _combine(own[SMOOTHED], filtered, 1.0, product, ahead, True, -1.0)
+        _symmetrise(own[SMOOTHED])
+        _combine(kept, identity, 1.0, flats[slot, GAIN], whitened, True, -1.0)
+        _combine(product, product, 0.0, carried, kept, False, 1.0)
+        _combine(own[INFORMATION], product, 0.0, whitened, whitened, True, 1.0)
+        _combine(own[INFORMATION], own[INFORMATION], 1.0, kept, product, True, 1.0)
+        _symmetrise(own[INFORMATION])
+        has_settled = after >= 0 and _has_settled(own[INFORMATION], later)
+        cache[slot, 0], cache[slot, 1] = back if has_settled else after, back
+        back_slots[step], progress[1] = back, back + 1
+    progress[0] = -1
+
+
+@kernel
+def accumulate_states(transition: Floats, is_first: Ints, states: Floats) -> None:
+    """Turn each step's own shock into its state, in place. Nothing here is padded."""
+    for step in range(len(states)):
+        for i in range(states.shape[1] * (not is_first[step])):
+            total = 0.0
+            for j in range(states.shape[1]):
+                total += transition[i, j] * states[step - 1, j]
+            states[step, i] += total

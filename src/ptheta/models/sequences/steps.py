@@ -1,0 +1,125 @@
+"""Sequences as a model's values, and the parts of them that are held out."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ptheta.core.arrays import Bools, Floats, Ints
+from ptheta.data.schema import Values, take_rows
+from ptheta.data.sequences.sequences import bounds_of, steps_between
+
+_SEQUENCES_TO_SPLIT = 10
+
+
+class Steps(NamedTuple):
+    """`values` run through all the sequences in order. `weights` are of whole sequences."""
+
+    values: Values
+    bounds: Ints
+    weights: Floats | None = None
+
+    @property
+    def n_steps(self) -> int:
+        return int(self.bounds[-1])
+
+    @property
+    def lengths(self) -> Ints:
+        return np.diff(self.bounds)
+
+    def step_weights(self) -> Floats | None:
+        return None if self.weights is None else np.repeat(self.weights, self.lengths)
+
+    def parts(self, spans: "Spans") -> "Steps":
+        weights = None if self.weights is None else self.weights[spans.owners]
+        return Steps(take_rows(self.values, spans.steps), spans.bounds, weights)
+
+    def extended(self, count: int) -> tuple["Steps", Ints]:
+        """With `count` gaps after each sequence, and where those are."""
+        bounds = bounds_of(self.lengths + count)
+        values = [
+            np.insert(own.astype(float), np.repeat(self.bounds[1:], count), np.nan)
+            for own in self.values
+        ]
+        return Steps(values, bounds), steps_between(bounds[1:] - count, bounds[1:])
+
+
+class Spans(NamedTuple):
+    """Ranges of steps, each within the sequence that owns it."""
+
+    owners: Ints
+    starts: Ints
+    ends: Ints
+
+    @classmethod
+    def whole(cls, bounds: Ints, owners: Ints) -> "Spans":
+        return cls(owners, bounds[owners], bounds[owners + 1])
+
+    @property
+    def steps(self) -> Ints:
+        return steps_between(self.starts, self.ends)
+
+    @property
+    def bounds(self) -> Ints:
+        return bounds_of(self.ends - self.starts)
+
+
+class Split(NamedTuple):
+    """Fit to `training`, run through `checked`, and count the steps of it that are `held_out`."""
+
+    training: Spans
+    checked: Spans
+    held_out: Bools
+
+
+def split(bounds: Ints, rng: np.random.Generator) -> Split:
+    """A fifth of many sequences is held out; of a few, the last fifth of each, given its past."""
+    lengths = np.diff(bounds)
+    full = np.flatnonzero(lengths)
+    if len(full) >= _SEQUENCES_TO_SPLIT and lengths.max() < bounds[-1] / 2:
+        is_held = rng.permutation(len(full)) % 5 == 0
+        checked = Spans.whole(bounds, full[is_held])
+        return Split(
+            Spans.whole(bounds, full[~is_held]), checked, np.ones(checked.bounds[-1], bool)
+        )
+    checked = Spans.whole(bounds, full)
+    cuts = checked.ends - lengths[full] // 5
+    return Split(
+        checked._replace(ends=cuts), checked, checked.steps >= np.repeat(cuts, lengths[full])
+    )
+
+
+def excerpts(bounds: Ints, n_steps: int, rng: np.random.Generator) -> Spans:
+    """About so many steps, in stretches from all over."""
+    lengths, longest = np.diff(bounds), max(n_steps // 25, 1)
+    if bounds[-1] <= n_steps:
+        return Spans.whole(bounds, np.arange(len(lengths)))
+    counts = -(-lengths // longest)
+    owners = np.repeat(np.arange(len(lengths)), counts)
+    starts = bounds[owners] + longest * steps_between(0 * counts, counts)
+    ends = np.minimum(starts + longest, bounds[owners + 1])
+    order = rng.permutation(len(owners))
+    chosen = np.sort(order[: 1 + (ends - starts)[order].cumsum().searchsorted(n_steps)])
+    return Spans(owners[chosen], starts[chosen], ends[chosen])
+
+
+def chunks_of(bounds: Ints, size: int) -> list[tuple[slice, Ints]]:
+    """Runs of whole sequences of about `size` steps, each with its own bounds."""
+    count = max(1, round(bounds[-1] / size))
+    marks = (
+        np.arange(1, count + count % 2 * (count > 1))
+        * bounds[-1]
+        / (count + count % 2 * (count > 1))
+    )
+    edges = np.unique(np.r_[0, bounds.searchsorted(marks), len(bounds) - 1]).tolist()
+    return [
+        (slice(int(bounds[first]), int(bounds[last])), bounds[first : last + 1] - bounds[first])
+        for first, last in zip(edges, edges[1:] or edges, strict=False)
+    ]
+
+
+def totals(by_step: Floats, bounds: Ints) -> Floats:
+    """The sum over each sequence; 0 for an empty one."""
+    sums, is_full = np.zeros(len(bounds) - 1), np.diff(bounds) > 0
+    if is_full.any():
+        sums[is_full] = np.add.reduceat(by_step, bounds[:-1][is_full])
+    return sums
