@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import QUICK, every_model, people, table_for
+from helpers import QUICK, every_model, people, table_for, visits
 
 import ptheta
 from ptheta.api.catalogue import MODELS, shell_name
@@ -110,6 +110,66 @@ def test_divergence_checks_files_and_models_for_drift(shell):
     assert out.splitlines()[7].split()[::2][:2] == ["age", "yes"]
     shell("fit older.csv --model independent")
     assert "Monte Carlo" in shell("divergence older.ptheta older.ptheta").out
+
+
+@pytest.mark.parametrize("name", ["markov-chain", "vector-ar", "hmm", "state-space", "auto"])
+def test_sequences_in_a_long_table(shell, name):
+    columns = ["mood"] if name in ("markov-chain", "auto") else ["pulse", "weight"]
+    table = visits(10)[["who", "day", *columns]].sample(frac=1, random_state=0)
+    table.to_csv("visits.csv", index=False)
+    size = "--set n_states=2 --set max_iter=20 --set tol=0" * (name in ("hmm", "state-space"))
+    shell(f"fit visits.csv --sequence-by who --order-by day --model {name} {size} --seed 0")
+    model, scores = ptheta.load("visits.ptheta"), frame(shell("score visits.ptheta visits.csv").out)
+    assert scores["who"].tolist() == table["who"].unique().tolist()
+    np.testing.assert_allclose(scores["log_prob"], model.score_samples(table))
+    steps = frame(shell("score visits.ptheta visits.csv --explain").out)
+    np.testing.assert_allclose(steps["log_prob"], model.score_steps(table), atol=1e-12)
+    drawn = frame(shell("sample visits.ptheta -n 2 --length 3").out)
+    assert list(drawn) == list(table) and drawn["day"].tolist()[:2] == ["2024-01-01", "2024-01-08"]
+    assert len(frame(shell("sample visits.ptheta --prefix visits.csv --length 2").out)) == 20
+    assert frame(shell("impute visits.ptheta visits.csv").out).notna().all().all()
+    ahead = frame(shell("forecast visits.ptheta visits.csv --steps 2").out)
+    assert list(ahead)[:4] == ["who", "day", "ahead", columns[0]] and len(ahead) == 20
+    if name == "hmm":
+        states = frame(shell("predict visits.ptheta visits.csv").out)["state"]
+        assert (
+            states.tolist() == model.predict(table).tolist()
+            and "to 1" in shell("inspect visits.ptheta").out
+        )
+    elif name in ("vector-ar", "state-space"):
+        assert len(frame(shell("predict visits.ptheta visits.csv").out)) == len(table)
+    assert "--given does not apply" in shell("sample visits.ptheta --given a=b", status=1).err
+
+
+def test_sequences_in_text_files(shell):
+    Path("genes.fasta").write_text(">a\n" + "ACGT" * 30 + "\n>b\nACNTACGT\n")
+    shell("fit genes.fasta --report genes.html")
+    assert shell("impute genes.ptheta genes.fasta").out.endswith(">b\nACGTACGT\n")
+    assert (
+        shell("sample genes.ptheta -n 1 --length 8 --no-missing --seed 0").out == ">1\nACGTACGT\n"
+    )
+    assert frame(shell("score genes.ptheta genes.fasta").out)["steps"].tolist() == [120, 8]
+    Path("tags.txt").write_text("dogs\tN\nbark\tV\n\ncats\tN\nnap\tV\n")
+    Path("words.txt").write_text("cats bark\n\nowls nap\n")
+    shell("fit tags.txt --model hmm --target tag")
+    tagged = frame(shell("predict tags.ptheta words.txt").out)
+    assert tagged["state"].tolist() == ["N", "V"] * 2 and tagged["sequence"].tolist() == [
+        1,
+        1,
+        3,
+        3,
+    ]
+    shell("fit words.txt --model markov-chain")
+    shell("sample words.ptheta -n 4 --length 2 -o more.txt")
+    assert [len(line.split()) for line in Path("more.txt").read_text().splitlines()] == [2] * 4
+    assert "bits/step" in shell("compare genes.fasta").out
+    assert "model of a table" in shell("forecast model people.csv", status=1).err
+
+
+def test_a_blank_row_in_a_series_is_a_step(shell):
+    Path("series.csv").write_text("a,b\n1.5,2.5\n,\n2.5,1.5\n3.5,0.25\n1.25,2.75\n,\n")
+    shell("fit series.csv --model vector-ar")
+    assert ptheta.load("series.ptheta").lengths_[0] == 5
 
 
 def test_sample_obeys_conditions_and_seeds(shell):

@@ -131,6 +131,40 @@ def test_equals_hmmlearn(k, lengths, kind):
     np.testing.assert_allclose(model.transitions_, other.transmat_, atol=1e-9)
 
 
+@pytest.mark.parametrize(
+    ("stay", "apart"), [(0.9, 0.3), (0.9999, 0.01)], ids=["forgets", "remembers"]
+)
+@pytest.mark.parametrize("kind", ["symbols", "normals"])
+def test_a_long_sequence_in_pieces_equals_hmmlearn(stay, apart, kind):
+    transitions = stay * np.eye(16) + (1 - stay) / 16
+    shares = 0.5 + apart * np.linspace(-1, 1, 16)
+    settings = {"n_iter": 1, "init_params": "", "implementation": "scaling"}
+    if kind == "symbols":
+        emissions, other = np.c_[shares, 1 - shares], peer.CategoricalHMM(16, **settings)
+        other.emissionprob_ = emissions
+    else:
+        emissions, other = Normal(10 * shares, np.ones(16)), peer.GaussianHMM(16, **settings)
+        other.means_, other.covars_ = emissions.means, np.ones((16, 1))
+    other.startprob_, other.transmat_ = np.full(16, 1 / 16), transitions
+    model = HMM.from_parameters(
+        other.startprob_, transitions, emissions, max_iter=1, tol=0, smoothing=0
+    )
+    lengths = [7, 21_000, 300]
+    data = model.sample(length=lengths, random_state=0)
+    model.fit(data), other.fit(np.concatenate(data)[:, None], lengths)
+    assert model.log_likelihoods_[0] * sum(lengths) == pytest.approx(
+        other.monitor_.history[0], rel=1e-12
+    )
+    np.testing.assert_allclose(model.transitions_, other.transmat_, atol=1e-11)
+    np.testing.assert_allclose(model.start_, other.startprob_, atol=1e-11)
+    found, expected = (
+        (model.emission_table(), other.emissionprob_)
+        if kind == "symbols"
+        else (model.means_, other.means_)
+    )
+    np.testing.assert_allclose(found, expected, atol=1e-10)
+
+
 def test_mixtures_in_each_state_equal_hmmlearn_and_are_learned():
     start, transitions, weights = [0.5, 0.5], [[0.95, 0.05], [0.1, 0.9]], [[0.3, 0.7], [0.5, 0.5]]
     truth = HMM.from_parameters(start, transitions, Normal([-6, 0, 3, 9], [1, 1, 1, 1]), weights)

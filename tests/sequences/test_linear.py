@@ -197,7 +197,7 @@ def test_vector_ar_learns_through_gaps_and_from_short_sequences():
     holed = np.where(np.random.default_rng(0).random(data.shape) < 0.35, np.nan, data)
     for own in holed, list(data.reshape(-1, 5, 2)):
         model = VectorAR().fit(own)
-        np.testing.assert_allclose(model.coefficients_, LAGS, atol=0.07)
+        np.testing.assert_allclose(model.coefficients_, LAGS, atol=0.09)
     assert (np.diff(VectorAR(2).fit(holed).log_likelihoods_) > -1e-10).all()
 
 

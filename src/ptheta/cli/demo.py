@@ -32,9 +32,7 @@ def run(report: str) -> None:
     _step("Learn their distribution", f"model = ptheta.compare(penguins, {names}).best")
     board = ptheta.compare(real, names, random_state=0)
     model = board.best
-    show_table(
-        as_text(tuple(entry for entry in board if not entry.note)).iloc[:, :-2].to_dict("records")
-    )
+    show_table(board.as_text().query("note == ''").iloc[:, :-2].to_dict("records"))
 
     _step("Make new penguins", "model.sample(3)")
     _show_rows(model.sample(3, random_state=0))

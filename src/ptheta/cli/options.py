@@ -10,7 +10,7 @@ from ptheta.core.errors import SettingError
 Data = Annotated[
     str,
     typer.Argument(
-        help="A CSV, TSV, Parquet, JSON Lines, xlsx, .npy, FASTA or .txt file; - for standard input."
+        help="CSV, TSV, Parquet, JSON Lines, xlsx, .npy, FASTA or .txt; - for standard input."
     ),
 ]
 ModelFile = Annotated[str, typer.Argument(metavar="MODEL", help="A file that `ptheta fit` wrote.")]

@@ -38,8 +38,8 @@ def read_sequences(
     """From FASTA, from a .txt file of tokens, or from any table that `read` takes.
 
     In a .txt file each line is a sequence: of tokens between spaces, or of letters if no line has a
-    space. If every line is `token<TAB>tag`, each is a step, and a blank line ends a sequence. `like`
-    is a model's `form_`, which settles whether lines are of tokens or of letters.
+    space. If every line is `token<TAB>tag`, each is a step, and a blank line ends a sequence.
+    `like` is a model's `form_`, which settles whether lines are of tokens or of letters.
     """
     kind = text_format(path)
     if kind is None or by is not None or order is not None:

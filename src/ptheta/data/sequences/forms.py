@@ -83,8 +83,8 @@ def flattened(data: Any, gap: str = "") -> Flat:
             items = list(data)
         except TypeError:
             raise DataError(
-                f"Expected sequences, not {type(data).__name__}: a list of arrays, frames, lists or "
-                "strings, or a table of steps."
+                f"Expected sequences, not {type(data).__name__}: a list of arrays, frames, lists "
+                "or strings, or a table of steps."
             ) from None
         if items and isinstance(items[0], Mapping) and not any(map(np.ndim, items[0].values())):
             items = [pd.DataFrame(items)]

@@ -115,9 +115,9 @@ class Sequences:
         if not rises.all():
             row = rows[1:][is_later][rises.argmin()]
             raise DataError(
-                f"Column {column.name!r} gives the order, but {column.show(times[row])} comes twice "
-                f"in one sequence (row {row + 1}). If the table holds several sequences, name the "
-                "column that tells them apart (by=, or --sequence-by)."
+                f"Column {column.name!r} gives the order, but {column.show(times[row])} comes "
+                f"twice in one sequence (row {row + 1}). If the table holds several sequences, "
+                "name the column that tells them apart (by=, or --sequence-by)."
             )
         self._times = times[rows].astype(float)
         step = float(np.quantile(rises, 0.5, method="lower")) if len(rises) else 1.0

@@ -75,7 +75,7 @@ class SequenceModel(Model):
         """By column, with `count` rows for each sequence."""
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Learn from `Sequences`, or what they are made of. A weight is that of a whole sequence."""
+        """Learn from `Sequences`, or what they are made of. A weight is of a whole sequence."""
         sequences = Sequences(X).with_found_order()
         sequences.require_steps()
         _tell_what_is_odd(X, sequences)
@@ -349,12 +349,13 @@ def impossible_error(sequences: Sequences, step: int) -> DataError:
 def _tell_what_is_odd(X: Any, sequences: Sequences) -> None:
     if isinstance(X, list) and sequences.form.kind == "strings" and len(X) > 2 * len(set(X)) + 5:
         tell(
-            "Each string is taken as a sequence of letters. For one sequence of words, give [words]."
+            "Each string is taken as a sequence of letters. For one sequence of words, give "
+            "[words]."
         )
     if (timeline := sequences.form.timeline) and sequences.times is not None:
         rises = np.diff(sequences.times)[sequences.is_later[1:]]
         if n_long := int((rises > 1.5 * timeline.step).sum()):
             tell(
-                f"Column {timeline.column.name!r} has {n_long:,} longer jump(s), but every row counts "
-                "as one step. Add empty rows where steps are missing."
+                f"Column {timeline.column.name!r} has {n_long:,} longer jump(s), but every row "
+                "counts as one step. Add empty rows where steps are missing."
             )

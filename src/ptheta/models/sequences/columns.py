@@ -65,7 +65,8 @@ def _revise(column: Numbers, tally: Callable[[], Tally], declared: str | None) -
     if column.kind == "integer" and declared is None and scale.step == 1 and _are_counts(tally()):
         counts = Scale(step=1.0, decimals=0, grain=1.0, lowest=0.0, spread=scale.spread)
         return replace(column, kind="count", scale=counts)
-    return as_normal(column)
+    normal = as_normal(column)
+    return replace(normal, scale=replace(normal.scale, grain=scale.grain, decimals=scale.decimals))
 
 
 def _are_counts(tally: Tally) -> bool:

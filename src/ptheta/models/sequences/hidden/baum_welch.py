@@ -1,88 +1,21 @@
 """The E and M steps of a hidden Markov model."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 
 from ptheta.core.arrays import Array, Bools, Floats, Ints
-from ptheta.data.encoding import Points
 from ptheta.distributions.bank import Statistics, add_statistics
 from ptheta.distributions.categorical import Categorical
-from ptheta.fitting.em import Expectation, Threads
-from ptheta.models.sequences.hidden.chain import Chain, closing_of
+from ptheta.fitting.em import Expectation
+from ptheta.models.sequences.hidden.chain import Chain, Emitted
 from ptheta.models.sequences.hidden.emissions import Emissions
-from ptheta.models.sequences.steps import Spans, chunks_of
-
-_CHUNK_CELLS = 2**17
-_LEAST_CHUNK_CELLS = 2**14
+from ptheta.models.sequences.hidden.observed import Chunk, Observed, SeamError, Seams
 
 
 class ImpossibleStepError(Exception):
     """Its argument is the step, among all."""
-
-
-def chunk_size(n_steps: int, n_components: int, n_levels: int) -> int:
-    """It depends on the shape alone, so that the number of threads changes no result."""
-    cells = min(_CHUNK_CELLS, max(n_steps * n_components // 2, _LEAST_CHUNK_CELLS))
-    return max(cells // n_components, 256, 2 * n_levels)
-
-
-class Chunk(NamedTuple):
-    points: Points
-    closing: Floats
-    firsts: Ints
-    step_weights: Floats | None
-    known: Ints | None
-    offset: int
-
-
-@dataclass(frozen=True)
-class Observed:
-    """Sequences to fit. `known` has each step's state, or -1; `weights` are of whole sequences."""
-
-    points: Points
-    bounds: Ints
-    weights: Floats | None
-    known: Ints | None
-    n_jobs: int | None
-
-    @property
-    def n_steps(self) -> int:
-        return int(self.bounds[-1])
-
-    @property
-    def step_weights(self) -> Floats | None:
-        return None if self.weights is None else np.repeat(self.weights, np.diff(self.bounds))
-
-    def parts(self, spans: Spans) -> "Observed":
-        steps = spans.steps
-        return Observed(
-            self.points.take(steps),
-            spans.bounds,
-            None if self.weights is None else self.weights[spans.owners],
-            None if self.known is None else self.known[steps],
-            self.n_jobs,
-        )
-
-    def executor(self, emissions: Emissions) -> Threads:
-        levels = emissions.bank.levels
-        size = chunk_size(
-            self.n_steps, emissions.weights.size, int(levels.sizes.sum()) if levels else 0
-        )
-        closing, weights = closing_of(self.bounds, self.weights), self.step_weights
-        chunks = [
-            Chunk(
-                self.points.take(steps),
-                closing[steps],
-                bounds[:-1][np.diff(bounds) > 0],
-                None if weights is None else weights[steps],
-                None if self.known is None else self.known[steps],
-                steps.start,
-            )
-            for steps, bounds in chunks_of(self.bounds, size)
-        ]
-        return Threads(chunks, self.n_steps if weights is None else weights.sum(), self.n_jobs)
 
 
 @dataclass(frozen=True)
@@ -114,23 +47,26 @@ class Hidden:
         return self.chain.n_states**2 - 1 + self.emissions.n_parameters
 
     def expect(self, chunk: Chunk) -> Expectation:
-        n_steps, prepared = len(chunk.closing), self.emissions.bank.prepare(chunk.points)
-        emitted, within = self.emissions.log_prob(prepared, n_steps)
+        """The last statistic is the seams of the chunk, if it is a piece."""
+        prepared, core = self.emissions.bank.prepare(chunk.points), chunk.core
+        matrix, within = self.emissions.log_prob(prepared, len(chunk.points.levels))
         if chunk.known is not None:
-            restrict(emitted, chunk.known)
+            restrict(matrix, chunk.known)
+        emitted = Emitted(matrix, chunk.codes)
         past = self.chain.forward(emitted, chunk.closing)
-        total = (
-            past.scores.sum()
-            if chunk.step_weights is None
-            else (past.scores * chunk.step_weights).sum()
-        )
-        if total == -np.inf:
+        if chunk.is_piece and past.is_log:
+            raise SeamError
+        scores = past.scores if chunk.step_weights is None else past.scores * chunk.step_weights
+        if (total := float(scores[core].sum())) == -np.inf:
             raise ImpossibleStepError(chunk.offset + int(past.scores.argmin()))
-        moves = self.chain.backward(past, chunk.closing, emitted, with_counts=True)
-        starts = emitted[:, chunk.firsts].sum(axis=1)
-        shares = self.emissions.component_shares(emitted, within)
+        marks, moves = self.chain.backward(past, chunk.closing, emitted, core)
+        seams = []
+        if chunk.is_piece:
+            filtered = past.filtered(self.chain.n_states)[[core.start - 1, core.stop - 1]]
+            seams = [Seams(core.start > 0, filtered, marks[1:])]
+        shares = self.emissions.component_shares(matrix, within)
         return Expectation(
-            float(total), (starts, moves, self.emissions.statistics(prepared, shares))
+            total, (marks[0], moves, self.emissions.statistics(prepared, shares), seams)
         )
 
     def merge(self, first: Statistics, second: Statistics) -> Statistics:
@@ -156,9 +92,11 @@ class Hidden:
     def log_steps(self, observed: Observed) -> Floats:
         """Without the offsets of the points."""
         scores = []
-        for chunk in observed.executor(self.emissions).chunks:
+        for chunk in observed.chunks(self.emissions, in_pieces=False):
             prepared = self.emissions.bank.prepare(chunk.points)
-            emitted = self.emissions.log_prob(prepared, len(chunk.closing))[0]
+            emitted = Emitted(
+                self.emissions.log_prob(prepared, len(chunk.points.levels))[0], chunk.codes
+            )
             scores.append(self.chain.forward(emitted, chunk.closing, n_kept=0).scores)
         return np.concatenate(scores)
 

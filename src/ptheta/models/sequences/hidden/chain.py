@@ -13,6 +13,8 @@ from ptheta.core.records import stored
 from ptheta.models.sequences.hidden import logarithmic, scaled
 from ptheta.models.sequences.hidden.scaled import LEAST_TRANSITION, TILE
 
+NO_CODES = np.empty(0, np.int32)
+
 
 def closing_of(bounds: Ints, weights: Floats | None = None) -> Floats:
     """Each sequence's weight at its last step, and 0 elsewhere."""
@@ -24,6 +26,16 @@ def closing_of(bounds: Ints, weights: Floats | None = None) -> Floats:
 def _log(probabilities: Floats) -> Floats:
     with np.errstate(divide="ignore"):
         return np.ascontiguousarray(np.log(probabilities))
+
+
+class Emitted(NamedTuple):
+    """log p(step | state) as a component matrix. With `codes`, it is of the distinct steps."""
+
+    matrix: Floats
+    codes: Ints = NO_CODES
+
+    def by_step(self) -> Floats:
+        return self.matrix.take(self.codes, axis=1) if len(self.codes) else self.matrix
 
 
 class Forward(NamedTuple):
@@ -63,6 +75,17 @@ class Chain:
         result[: len(table), :k] = table
         return result
 
+    def _panels(self, table: Floats) -> Floats:
+        rows = self._padded(table)
+        panels = aligned_zeros(rows.shape[1] // WIDTH, len(rows), WIDTH)
+        panels[:] = rows.reshape(len(rows), -1, WIDTH).transpose(1, 0, 2)
+        return panels
+
+    def _tile(self, n_rows: int) -> Floats:
+        """Rows of a power of two would all fall in the same few sets of the cache."""
+        width = padded(self.n_states)
+        return aligned_zeros(n_rows, width + WIDTH * (width % 32 == 0))
+
     @cached_property
     def _tables(self) -> tuple[Floats, Floats, Floats, Floats]:
         """The start, transitions, their transpose, and 1 for each state."""
@@ -70,56 +93,98 @@ class Chain:
             self.transitions > 0, np.maximum(self.transitions, LEAST_TRANSITION), 0.0
         )
         start, is_state = self._padded(np.array([self.start, np.ones(self.n_states)]))[:2]
-        return start, self._padded(floored), self._padded(floored.T), is_state
+        return start, self._panels(floored), self._panels(floored.T), is_state
 
     def _scratch(self) -> tuple[Floats, Floats, Floats]:
         k = self.n_states
-        return aligned_zeros(TILE + 3, padded(k)), aligned_zeros(k, WIDTH), aligned_zeros(2, TILE)
+        return self._tile(TILE + 3), aligned_zeros(k, WIDTH), aligned_zeros(2, TILE)
 
     def _by_step(self, n_steps: int, is_wanted: bool = True) -> Floats:
         return np.empty((n_steps * self.n_states + WIDTH) * is_wanted)
 
-    def forward(self, emitted: Floats, closing: Floats, n_kept: int = 2) -> Forward:
+    def _tabulated(self, emitted: Emitted, as_logs: bool) -> tuple[Floats, Ints, Floats, Floats]:
+        size = emitted.matrix.shape[1] * (len(emitted.codes) > 0)
+        table, peaks = aligned_zeros(size, padded(self.n_states)), np.empty(size)
+        if size:
+            scaled.tabulate(
+                emitted.matrix, as_logs, aligned_zeros(self.n_states, WIDTH), table, peaks
+            )
+        return *emitted, table, peaks
+
+    def forward(self, emitted: Emitted, closing: Floats, n_kept: int = 2) -> Forward:
         """`n_kept` is 0 for scores alone, 1 to filter, and 2 to smooth."""
-        n, scores = len(closing), np.empty(emitted.shape[1])
+        n, scores = len(closing), np.empty(padded(len(closing)))
         kept = self._by_step(n, n_kept > 0), self._by_step(n, n_kept > 1)
-        if scaled.forward(emitted, closing, *self._tables[:2], *self._scratch(), *kept, scores):
+        given = self._tabulated(emitted, as_logs=False)
+        (start, transitions, _, _), has_zeros = self._tables, not self.transitions.all()
+        if scaled.forward(
+            *given, closing, start, transitions, has_zeros, *self._scratch(), *kept, scores
+        ):
             return Forward(scores[:n], *kept, is_log=False)
         kept = np.empty((n, self.n_states)), np.empty((n, self.n_states))
         logarithmic.forward(
-            emitted, closing, _log(self.start), _log(self.transitions.T), *kept, scores
+            emitted.by_step(), closing, _log(self.start), _log(self.transitions.T), *kept, scores
         )
         return Forward(scores[:n], *kept, is_log=True)
 
-    def backward(self, past: Forward, closing: Floats, out: Floats, with_counts: bool) -> Floats:
-        """Write the weighted posteriors to a component matrix. Gives the expected transitions."""
-        k = self.n_states
-        out[:, len(closing) :] = 0.0
-        if past.is_log:
-            counts = np.zeros((k, k))
-            logarithmic.backward(
-                past.first, past.second, closing, _log(self.transitions), counts, out
-            )
-            return counts
-        _, floored, transposed, is_state = self._tables
-        pairs = aligned_zeros(len(floored) * with_counts, padded(k))
-        ratios, work = aligned_zeros(TILE + 1, padded(k)), aligned_zeros(TILE, padded(k))
-        scaled.backward(
-            past.first, past.second, closing, is_state, transposed, ratios, work, pairs, out
-        )
-        return pairs[:k, :k] * self.transitions[: k * with_counts]
+    def backward(
+        self, past: Forward, closing: Floats, out: Emitted, core: slice | None
+    ) -> tuple[Floats, Floats]:
+        """Write the weighted posteriors over `out`, and count in the `core` if there is one.
 
-    def best_path(self, emitted: Floats, closing: Floats) -> Ints | None:
+        Gives the expected starts above the posteriors at the core's ends, and the transitions. On
+        logarithms the core must be all the steps.
+        """
+        k, (shares, codes) = self.n_states, out
+        shares[:, 0 if len(codes) else len(closing) :] = 0.0
+        if past.is_log:
+            counts, by_step = np.zeros((k, k)), out.by_step()
+            logarithmic.backward(
+                past.first, past.second, closing, _log(self.transitions), counts, by_step
+            )
+            if len(codes):
+                shares[:] = [np.bincount(codes, own, shares.shape[1]) for own in by_step]
+            return by_step[:, : len(closing)][:, np.roll(closing, 1) > 0].sum(axis=1)[None], counts
+        (_, _, transposed, is_state), width = self._tables, padded(k)
+        low, high = (core.start, core.stop) if core else (0, len(closing))
+        pairs, marks = (
+            aligned_zeros(transposed.shape[1] * bool(core), width),
+            aligned_zeros(3, width),
+        )
+        ratios, work = self._tile(TILE + 1), self._tile(TILE)
+        table = aligned_zeros(shares.shape[1] * (len(codes) > 0), width)
+        scaled.backward(
+            past.first,
+            past.second,
+            closing,
+            is_state,
+            transposed,
+            ratios,
+            work,
+            low,
+            high,
+            pairs,
+            marks,
+            codes,
+            table,
+            shares,
+        )
+        shares[:, : len(table)] += table.T[:k]
+        return marks[:, :k], pairs[:k, :k] * self.transitions[: len(pairs)]
+
+    def best_path(self, emitted: Emitted, closing: Floats) -> Ints | None:
         """None if a sequence is impossible."""
-        path, log_transitions = np.empty(len(closing), np.intp), _log(self.transitions)
+        n, k, log_transitions = len(closing), self.n_states, _log(self.transitions)
+        path = np.empty(n, np.intp)
         is_possible = scaled.viterbi(
-            emitted,
+            *self._tabulated(emitted, as_logs=True),
             closing,
             self._padded(_log(self.start)[None], -np.inf)[0],
             self._padded(log_transitions, -np.inf),
             log_transitions.T.copy(),
             *self._scratch(),
-            self._by_step(len(closing)),
+            self._by_step(n, k > WIDTH),
+            np.empty((n * (k <= WIDTH), k), np.uint8),
             path,
         )
         return path if is_possible else None

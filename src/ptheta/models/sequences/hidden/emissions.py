@@ -43,6 +43,15 @@ class Emissions:
     def n_parameters(self) -> int:
         return self.weights.size - len(self.weights) + self.bank.n_parameters
 
+    def n_symbols(self, n_steps: int) -> int:
+        """How many, if the steps are symbols that repeat enough to be scored once each; or 0."""
+        bank = self.bank
+        is_symbols = (
+            bank.levels and bank.levels.n_columns == 1 and not (bank.numbers or bank.counts)
+        )
+        size = int(bank.levels.sizes[0]) if bank.levels and is_symbols else 0
+        return size * (2 * size < n_steps)
+
     @cached_property
     def _log_weights(self) -> Floats:
         with np.errstate(divide="ignore"):

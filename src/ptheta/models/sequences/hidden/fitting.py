@@ -28,8 +28,11 @@ def family_of(
     if encoding.warps:
         names = [encoding.schema.names[j] for j in encoding.warps]
         means, variances = describe_columns(points.numbers, None, names)[:2]
-        floor = variance_floor(points.numbers, variances)
-    prior = CovariancePrior(ridge, smoothing / 2 if ridge is None else 0.0, floor)
+        # No state is narrower than the rounding of a value. A constant still needs some width.
+        grains = np.array([encoding.scale(j).grain for j in encoding.warps])
+        rounding = np.maximum(np.minimum(grains**2 / 12, variances / 10), 1e-12 * variances)
+        floor = np.where(variances > 0, rounding, variance_floor(points.numbers[:1], variances))
+    prior = CovariancePrior(ridge, floor=floor)
     return Family(
         means,
         np.maximum(variances, floor),

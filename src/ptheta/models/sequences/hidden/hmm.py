@@ -35,11 +35,12 @@ from ptheta.models.sequences.base import (
 )
 from ptheta.models.sequences.columns import step_schema
 from ptheta.models.sequences.hidden import fitting
-from ptheta.models.sequences.hidden.baum_welch import Hidden, ImpossibleStepError, Observed, Rules
+from ptheta.models.sequences.hidden.baum_welch import Hidden, ImpossibleStepError, Rules
 from ptheta.models.sequences.hidden.chain import Chain
 from ptheta.models.sequences.hidden.emissions import Emissions, points_of
 from ptheta.models.sequences.hidden.given import given_chain, given_emissions
 from ptheta.models.sequences.hidden.inference import Inference
+from ptheta.models.sequences.hidden.observed import Observed
 from ptheta.models.sequences.hidden.search import Search
 from ptheta.models.sequences.hidden.spelling import Clues
 from ptheta.models.sequences.hidden.states import Known, known_states, numbered
@@ -201,7 +202,8 @@ class HMM(SequenceModel):
         points, offset = points_of(encoding, steps.values)
         if given and (is_new := np.broadcast_to(offset, steps.n_steps) < -20).any():
             raise DataError(
-                f"The given emissions cannot produce {sequences.describe(int(is_new.argmax()))}. List every symbol."
+                f"The given emissions cannot produce {sequences.describe(int(is_new.argmax()))}. "
+                "List every symbol."
             )
         observed = Observed(
             points, steps.bounds, steps.weights, known.codes if known else None, self.n_jobs
@@ -339,15 +341,23 @@ class HMM(SequenceModel):
         steps, sequences = self._read(X)
         return sequences.shaped(self._infer(steps, sequences, work))
 
+    def _named(self, path: Ints) -> Array:
+        names = self.states_
+        return (
+            path
+            if names.dtype == path.dtype and np.array_equal(names, range(len(names)))
+            else names[path]
+        )
+
     def predict(self, X: Any) -> Any:
         """The most probable path of states (Viterbi)."""
-        return self._by_step(X, lambda inference: self.states_[inference.best_path()])
+        return self._by_step(X, lambda inference: self._named(inference.best_path()))
 
     def _best_path(self, sequences: Sequences) -> Ints:
         return self._infer(self._steps(sequences), sequences, Inference.best_path)
 
     def filter(self, X: Any) -> Any:
-        """(steps, states): the probability of each state, given the steps up to and with its own."""
+        """(steps, states): the probability of each state, given the steps so far, its own too."""
         return self._by_step(X, Inference.filtered)
 
     def smooth(self, X: Any) -> Any:
@@ -359,7 +369,7 @@ class HMM(SequenceModel):
     def sample_paths(self, X: Any, n: int = 1, random_state: Seed = None) -> Any:
         """(steps, n): paths of states, drawn given the whole sequence."""
         count, rng = settings.check_count("n", n), settings.generator(random_state)
-        return self._by_step(X, lambda inference: self.states_[inference.drawn_paths(count, rng)])
+        return self._by_step(X, lambda inference: self._named(inference.drawn_paths(count, rng)))
 
     def _log_steps(self, steps: Steps, sequences: Sequences) -> Floats:
         return self._infer(steps, sequences, Inference.log_steps)
@@ -416,7 +426,7 @@ class HMM(SequenceModel):
         return self._normal.covariances
 
     def emission_table(self, column: Any = None) -> pd.DataFrame:
-        """What each state emits in one column: the chance of each level, or the mean of a number."""
+        """What each state emits in one column: each level's chance, or a number's mean."""
         self._require_fitted()
         columns = self.emissions_.given_states(self.encoding_, np.eye(self.n_states_))
         if column is None and len(columns) > 1:

@@ -6,21 +6,26 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from ptheta.core.arrays import Floats, Ints
+from ptheta.core.arrays import Array, Floats, Ints
 from ptheta.core.threads import map_items
-from ptheta.data.columns import is_learned
+from ptheta.data.columns import UNSEEN, Levels, is_learned
 from ptheta.data.encoding import Encoding
 from ptheta.data.schema import Values, take_rows
 from ptheta.distributions.bank import draw_indices
 from ptheta.models.conditional import Conditional
 from ptheta.models.mixtures import drawing
 from ptheta.models.mixtures.predictive import conditional_of
-from ptheta.models.sequences.hidden.baum_welch import ImpossibleStepError, chunk_size
-from ptheta.models.sequences.hidden.chain import Chain, Forward, closing_of
+from ptheta.models.sequences.hidden.baum_welch import ImpossibleStepError
+from ptheta.models.sequences.hidden.chain import NO_CODES, Chain, Emitted, Forward, closing_of
 from ptheta.models.sequences.hidden.emissions import Emissions, points_of
+from ptheta.models.sequences.hidden.observed import chunk_size
 from ptheta.models.sequences.steps import Steps, chunks_of
 
 Result = TypeVar("Result")
+
+
+def _joined(parts: list[Array]) -> Array:
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 
 class Block(NamedTuple):
@@ -28,7 +33,7 @@ class Block(NamedTuple):
 
     steps: slice
     closing: Floats
-    emitted: Floats
+    emitted: Emitted
     within: Floats | None
     offset: Floats | float
 
@@ -44,17 +49,28 @@ class Inference:
     hints: tuple[Ints, Floats] | None
     n_jobs: int | None
 
-    def _map(self, work: Callable[[Block], Result]) -> list[Result]:
+    def _map(self, work: Callable[[Block], Result], by_step: bool = False) -> list[Result]:
+        """Unless the work needs a column for each step, each symbol is scored only once."""
+
         def visit(chunk: tuple[slice, Ints]) -> Result:
             steps, bounds = chunk
-            points, offset = points_of(self.encoding, take_rows(self.steps.values, steps))
-            emitted, within = self.emissions.log_prob(
-                self.emissions.bank.prepare(points), int(bounds[-1])
+            values, codes = take_rows(self.steps.values, steps), NO_CODES
+            is_shared = len(values) == 1 and isinstance(self.encoding.schema.columns[0], Levels)
+            if (
+                is_shared
+                and not (by_step or self.hints)
+                and (size := self.emissions.n_symbols(bounds[-1]))
+            ):
+                codes = np.fmax(values[0], UNSEEN - 1).astype(np.int32) - (UNSEEN - 1)
+                values = [np.r_[np.nan, UNSEEN:size]]
+            points, offset = points_of(self.encoding, values)
+            matrix, within = self.emissions.log_prob(
+                self.emissions.bank.prepare(points), len(values[0])
             )
             if self.hints:
                 own = slice(*self.hints[0].searchsorted([steps.start, steps.stop]))
-                emitted[:, self.hints[0][own] - steps.start] += self.hints[1][own].T
-            return work(Block(steps, closing_of(bounds), emitted, within, offset))
+                matrix[:, self.hints[0][own] - steps.start] += self.hints[1][own].T
+            return work(Block(steps, closing_of(bounds), Emitted(matrix, codes), within, offset))
 
         size = 2 * chunk_size(self.steps.n_steps, self.emissions.weights.size, 0)
         return map_items(visit, chunks_of(self.steps.bounds, size), self.n_jobs)
@@ -66,25 +82,24 @@ class Inference:
         return past
 
     def log_steps(self) -> Floats:
-        return np.concatenate(
-            self._map(
-                lambda own: self.chain.forward(own.emitted, own.closing, 0).scores + own.offset
-            )
-        )
+        def score(block: Block) -> Floats:
+            codes = block.emitted.codes
+            offset = np.take(block.offset, codes) if len(codes) else block.offset
+            return self.chain.forward(block.emitted, block.closing, 0).scores + offset
+
+        return _joined(self._map(score))
 
     def filtered(self) -> Floats:
-        return np.concatenate(
-            self._map(lambda own: self._forward(own, 1).filtered(self.chain.n_states))
-        )
+        return _joined(self._map(lambda own: self._forward(own, 1).filtered(self.chain.n_states)))
 
     def _smoothed(self, block: Block) -> Floats:
-        self.chain.backward(
-            self._forward(block, 2), block.closing, block.emitted, with_counts=False
-        )
-        return block.emitted
+        self.chain.backward(self._forward(block, 2), block.closing, block.emitted, core=None)
+        return block.emitted.matrix
 
     def smoothed(self) -> Floats:
-        return np.concatenate(self._map(lambda own: self._smoothed(own)[:, : len(own.closing)].T))
+        return np.concatenate(
+            self._map(lambda own: self._smoothed(own)[:, : len(own.closing)].T, by_step=True)
+        )
 
     def best_path(self) -> Ints:
         def decode(block: Block) -> Ints:
@@ -94,7 +109,7 @@ class Inference:
             assert path is not None
             return path
 
-        return np.concatenate(self._map(decode))
+        return _joined(self._map(decode))
 
     def _paths(self, block: Block, uniforms: Floats) -> Ints:
         log_filtered = self._forward(block, 1).log_filtered(self.chain.n_states)
@@ -144,7 +159,7 @@ class Inference:
                     own = conditional_of(encoding, bank, j, shares[gaps], moments)
                     filled[j][block.steps.start + rows[gaps]] = own.best_guess()
 
-        self._map(guess)
+        self._map(guess, by_step=True)
         return filled
 
     def drawn_gaps(self, rng: np.random.Generator) -> Values:

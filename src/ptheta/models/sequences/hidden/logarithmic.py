@@ -28,7 +28,7 @@ def forward(
     filtered: Floats,
     scores: Floats,
 ) -> None:
-    """Write log p(state) before and after each step, (steps, K). An impossible step says nothing."""
+    """Write log p(state) before and after each step. An impossible step says nothing."""
     for step in range(len(closing)):
         is_first, peak = step == 0 or closing[step - 1] > 0, -1e308
         for j in range(len(emitted)):

@@ -11,9 +11,10 @@ from ptheta.fitting import sizing
 from ptheta.fitting.em import Run, race, run_em
 from ptheta.models.mixtures.starts import Starts
 from ptheta.models.mixtures.training import Family, Training
-from ptheta.models.sequences.hidden.baum_welch import Hidden, Observed, Rules
+from ptheta.models.sequences.hidden.baum_welch import Hidden, Rules
 from ptheta.models.sequences.hidden.chain import Chain, closing_of
 from ptheta.models.sequences.hidden.emissions import Emissions
+from ptheta.models.sequences.hidden.observed import Observed
 from ptheta.models.sequences.steps import excerpts, split
 
 _RACED_STEPS = 50_000

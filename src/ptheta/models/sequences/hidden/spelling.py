@@ -1,4 +1,4 @@
-"""What the spelling of an unseen word says about its state, learned from rare words (Brants 2000)."""
+"""What an unseen word's spelling says about its state, learned from rare words (Brants 2000)."""
 
 from dataclasses import dataclass
 
@@ -55,7 +55,7 @@ class Clues:
         return cls(rows, counts, rare / rare.sum(), overall / overall.sum())
 
     def log_odds(self, word: str, other_case: Floats | None) -> Floats:
-        """log p(word | state), up to a constant. `other_case` is that of the word in another case."""
+        """log p(word | state), up to a constant. `other_case` is of its twin in another case."""
         shares = self.rare
         for clue in _clues(word):
             if clue in self.rows:

@@ -45,7 +45,7 @@ def _moments(columns: list[Floats], weights: Floats) -> Floats:
 
 
 def regress(moments: Floats, size: int, given: Floats | None = None) -> tuple[Floats, Floats]:
-    """Coefficients, with the offset last, and the residual covariance of the first `size` columns."""
+    """For the first `size` columns: coefficients, the offset last, and residual covariance."""
     if given is None:
         scales = np.sqrt(np.maximum(moments.diagonal()[size:], 1e-300))
         inputs = moments[size:, size:] / scales / scales[:, None]
@@ -83,7 +83,10 @@ class Linear:
     def expect(self, chunk: Chunk) -> Expectation:
         system, weights, m = self.system, chunk.weights, len(self.system.transition)
         found = system.filter(chunk.readings, chunk.bounds)
-        means, (covariances, lagged) = system.smooth_means(found), system.smooth_covariances(found)
+        means, (covariances, lagged) = (
+            system.smooth_means(found),
+            system.smooth_covariances(found, True),
+        )
         firsts, pairs = np.flatnonzero(found.is_first), weights[1:] * (found.is_first[1:] == 0)
         starts = _moments([means[firsts]], weights[firsts])
         starts[:m, :m] += covariances.total(weights[firsts], firsts)

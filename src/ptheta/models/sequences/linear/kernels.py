@@ -64,7 +64,7 @@ def _combine(
     transposed: bool,
     sign: float,
 ) -> None:
-    """out = scale * base + sign * left @ right. `base` may be `out`, and is unread if scale is 0."""
+    """out = scale * base + sign * left @ right. `base` may be `out`; scale 0 ignores it."""
     for i in range(len(out)):
         for group in range(0, out.shape[1], WIDTH):
             store(out, (i, group), load(base, (i, group)) * scale if scale else fill(0.0))
@@ -293,17 +293,18 @@ def smooth_covariances(
     progress: Ints,
     transition: Floats,
     transition_t: Floats,
-    identity: Floats,
     squares: Floats,
     flats: Floats,
     cache: Ints,
     work: Floats,
+    flat: Floats,
     backs: Floats,
     back_slots: Ints,
 ) -> None:
     """Give each step its backward slot, from the last step down, until the slots run out.
 
-    LAGGED is the covariance of the next state with this one. `cache` holds, for each forward slot,
+    LAGGED, if there is room, is the covariance of the next state with this one.
+    `cache` holds, for each forward slot,
     the backward slot that last came after it, and the one that this gave.
     """
     for step in range(progress[0], -1, -1):
@@ -315,22 +316,26 @@ def smooth_covariances(
         progress[0], back = step, progress[1]
         if back == len(backs):
             return
-        filtered, whitened, own = squares[slot, FILTERED], flats[slot, WHITENED], backs[back]
-        carried, kept, product, ahead = work[0], work[1], work[2], work[3]
-        later, has_later = backs[max(after, 0), INFORMATION], 1.0 * (after >= 0)
-        if after < 0:
-            later = identity
-        _combine(product, product, 0.0, later, transition, False, has_later)
-        _combine(carried, carried, 0.0, transition_t, product, False, 1.0)
-        _combine(ahead, ahead, 0.0, product, filtered, False, 1.0)
-        _combine(product, product, 0.0, transition, filtered, False, has_later)
-        _combine(own[LAGGED], product, 1.0, squares[slot, NEXT], ahead, False, -1.0)
-        _combine(own[SMOOTHED], filtered, 1.0, product, ahead, True, -1.0)
+        filtered, whitened, gain = squares[slot, FILTERED], flats[slot, WHITENED], flats[slot, GAIN]
+        own, pulled, carried, product, ahead = backs[back], work[0], work[1], work[2], work[3]
+        later, has_later = (
+            backs[after, INFORMATION] if after >= 0 else transition,
+            1.0 * (after >= 0),
+        )
+        _combine(pulled, pulled, 0.0, later, transition, False, has_later)
+        _combine(carried, carried, 0.0, transition_t, pulled, False, 1.0)
+        _combine(product, product, 0.0, carried, filtered, False, 1.0)
+        _combine(own[SMOOTHED], filtered, 1.0, filtered, product, False, -1.0)
         _symmetrise(own[SMOOTHED])
-        _combine(kept, identity, 1.0, flats[slot, GAIN], whitened, True, -1.0)
-        _combine(product, product, 0.0, carried, kept, False, 1.0)
-        _combine(own[INFORMATION], product, 0.0, whitened, whitened, True, 1.0)
-        _combine(own[INFORMATION], own[INFORMATION], 1.0, kept, product, True, 1.0)
+        if len(own) > LAGGED:
+            _combine(ahead, ahead, 0.0, pulled, filtered, False, 1.0)
+            _combine(product, product, 0.0, transition, filtered, False, has_later)
+            _combine(own[LAGGED], product, 1.0, squares[slot, NEXT], ahead, False, -1.0)
+        # W'W + M' carried M, where M = I - gain' W is never formed.
+        _combine(flat, flat, 0.0, gain, carried, False, 1.0)
+        _combine(product, carried, 1.0, flat, whitened, True, -1.0)
+        _combine(flat, whitened, 1.0, gain, product, False, -1.0)
+        _combine(own[INFORMATION], product, 1.0, whitened, flat, True, 1.0)
         _symmetrise(own[INFORMATION])
         has_settled = after >= 0 and _has_settled(own[INFORMATION], later)
         cache[slot, 0], cache[slot, 1] = back if has_settled else after, back

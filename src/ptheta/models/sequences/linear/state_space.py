@@ -54,7 +54,7 @@ class StateSpace(LinearModel):
         covariance_type: "full" or "diag", for the noise of the readings.
         tol: EM stops when a step's mean log likelihood gains less; 0 runs all of `max_iter`.
 
-    >>> model = StateSpace.from_parameters(1, [[1], [1]], 1, 1, initial_mean=0, initial_covariance=1)
+    >>> model = StateSpace.from_parameters(1, [[1], [1]], 1, 1, initial_covariance=1)
     >>> means, covariances = model.filter(np.array([[4, np.nan]]))
     >>> means.round(9).tolist(), covariances.round(9).tolist()
     ([[2.0]], [[[0.5]]])
@@ -235,7 +235,7 @@ class StateSpace(LinearModel):
         found = self.system_.filter(self._readings(steps), steps.bounds)
         means, covariances = (
             self.system_.smooth_means(found),
-            self.system_.smooth_covariances(found)[0],
+            self.system_.smooth_covariances(found, False)[0],
         )
         return States(sequences.shaped(means), sequences.shaped(covariances.dense()))
 

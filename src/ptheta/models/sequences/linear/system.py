@@ -29,13 +29,14 @@ def _padded(matrix: Floats) -> Floats:
 
 
 def _grown(arrays: list[Array], most: int) -> list[Array]:
-    size = min(4 * len(arrays[0]), most)
+    size = min(64 * len(arrays[0]), most)
     if size * sum(array[0].nbytes for array in arrays) > _MOST_BYTES:
         size = _MOST_BYTES // sum(array[0].nbytes for array in arrays)
     if size <= len(arrays[0]):
         raise DataError(
             "The gaps give so many steps a covariance of their own that they would take over "
-            f"{_MOST_BYTES / 2**30:.0f} GB. Use fewer states, or cut the sequences into shorter ones."
+            f"{_MOST_BYTES / 2**30:.0f} GB. Use fewer states, or cut the sequences into shorter "
+            "ones."
         )
     grown = [np.empty((size, *array.shape[1:]), array.dtype) for array in arrays]
     for new, old in zip(grown, arrays, strict=True):
@@ -188,27 +189,28 @@ class System:
         )
         return found.means
 
-    def smooth_covariances(self, found: Pass) -> tuple[Slotted, Slotted]:
-        """Of each state, and of the next state with it."""
+    def smooth_covariances(self, found: Pass, with_lagged: bool) -> list[Slotted]:
+        """Of each state, and perhaps of the next state with it."""
         m, n = len(self.transition), len(found.slots)
-        backs = np.empty((min(len(found.squares) + _FIRST_SLOTS, n), 3, m, padded(m)))
+        backs = np.empty((min(len(found.squares) + _FIRST_SLOTS, n), 2 + with_lagged, m, padded(m)))
         cache, slots, progress = (
             np.full((len(found.squares), 2), -2),
             np.empty(n, np.intp),
             np.array([n - 1, 0]),
         )
-        identity, work = _padded(np.eye(m)), np.empty((4, m, padded(m)))
+        work, flat = np.empty((4, m, padded(m))), np.empty_like(self._tables[2])
         while True:
             kernels.smooth_covariances(
                 found.is_first,
                 found.slots,
                 progress,
-                *self._tables[:2],
-                identity,
+                self._tables[0],
+                self._tables[1],
                 found.squares,
                 found.flats,
                 cache,
                 work,
+                flat,
                 backs,
                 slots,
             )
@@ -216,7 +218,7 @@ class System:
                 break
             (backs,) = _grown([backs], n)
         backs = backs[: progress[1], :, :, :m]
-        return Slotted(backs[:, kernels.SMOOTHED], slots), Slotted(backs[:, kernels.LAGGED], slots)
+        return [Slotted(backs[:, part], slots) for part in range(kernels.SMOOTHED, backs.shape[1])]
 
     def expected(self, readings: Floats, bounds: Ints) -> tuple[Floats, Floats]:
         """The mean of each state, and of each reading, given all the known readings."""
@@ -260,7 +262,7 @@ class System:
     def simulate(
         self, bounds: Ints, rng: np.random.Generator, first: tuple[Floats, Floats] | None = None
     ) -> tuple[Floats, Floats]:
-        """States and readings. `first` is as `next_states` gives it, for each sequence or for all."""
+        """States and readings. `first` is from `next_states`, for each sequence or for all."""
         (d, m), is_full = self.observation.shape, np.diff(bounds) > 0
         means, covariances = first or (self.initial_mean[None], self.initial_covariance[None])
         shocks = root(self.transition_covariance)

@@ -68,7 +68,9 @@ class _Level(NamedTuple):
 
         starts = [np.array([log_strength, -1.0]) for log_strength in (-1.0, 2.0, 5.0, 8.0)]
         bounds = [(-3, 16), (-8, 3)]
-        return settings(minimize(loss, min(starts, key=loss), method="L-BFGS-B", bounds=bounds).x)
+        return settings(
+            minimize(loss, min(starts, key=loss), method="L-BFGS-B", bounds=bounds).x.round(2)
+        )
 
 
 def count_contexts(
@@ -79,7 +81,7 @@ def count_contexts(
     order: int | None,
     smoothing: float | None,
 ) -> ContextTable:
-    """None chooses the order or the smoothing. A step that is unknown ends the contexts after it."""
+    """None chooses the order or the smoothing. No context reaches past an unknown step."""
     places: Array
     contexts: Array
     lower: Array
@@ -102,9 +104,8 @@ def count_contexts(
         if depth:
             kept = history[places - depth] >= 0
             if not kept.all():
-                places, shares, units, contexts, lower = (
-                    own[kept] for own in (places, shares, units, contexts, lower)
-                )
+                places, contexts = places[kept], contexts[kept]
+                shares, units, lower = shares[kept], units[kept], lower[kept]
             if not len(places):
                 break
             keys, contexts = _distinct(
@@ -112,14 +113,14 @@ def count_contexts(
             )
             parents, earlier = np.divmod(keys, n_symbols + 1)
         keys, pairs = _distinct(contexts * n_symbols + history[places], len(parents) * n_symbols)
-        counts, steps = np.bincount(pairs, shares), np.bincount(pairs)
+        counts = np.bincount(pairs, shares)
         level = _Level(
             parents,
             earlier,
             *np.divmod(keys, n_symbols),
             counts,
-            np.bincount(pairs, units) / steps,
-            np.bincount(pairs, lower) / steps,
+            np.bincount(pairs, shares * units) / counts,
+            np.bincount(pairs, shares * lower) / counts,
         )
         strength, discount = (
             (level.tuned() if depth else (0.0, 0.0))

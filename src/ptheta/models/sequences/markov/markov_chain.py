@@ -34,8 +34,8 @@ _MOST_TABLE_SYMBOLS = 10_000
 class MarkovChain(SequenceModel):
     """Each symbol given the `order` before it, backing off to shorter contexts.
 
-    P(s | context) = (count(context, s) - d + (b + d t) P(s | shorter)) / (count(context) + b), where
-    t symbols follow the context and only those are discounted.
+    P(s | context) = (count(context, s) - d + (b + d t) P(s | shorter)) / (count(context) + b),
+    where t symbols follow the context and only those are discounted.
 
     Args:
         order: "auto" is the one, up to 12, that predicts left-out steps best.
