@@ -9,7 +9,7 @@ from ptheta.api import files
 from ptheta.core.atomic import STANDARD_STREAM, check_writable
 from ptheta.core.errors import SettingError, UnsupportedError
 from ptheta.core.settings import Seed
-from ptheta.data.sequences.files import read_sequences, text_format, write_text
+from ptheta.data.sequences.files import GAP_TOKEN, read_sequences, text_format, write_text
 from ptheta.data.sequences.forms import NAMED
 from ptheta.data.sequences.sequences import Sequences, steps_between
 from ptheta.data.storage import Name, as_arrow
@@ -72,6 +72,11 @@ class Given(NamedTuple):
 def read_for(model: SequenceModel, path: str, encoding: str, output: str | None = None) -> Given:
     if text_format(path) and (model.form_.kind not in NAMED or model.schema_.names == ("token",)):
         sequences = read_sequences(path, encoding=encoding, like=model.form_)
+        if sequences.form.kind not in NAMED:
+            sequences = model._sequences(sequences)
+            # Gaps are written as "?", which is also punctuation to a model that has seen it.
+            if not (sequences.form.gap or model._knows(GAP_TOKEN)):
+                sequences = sequences.with_gap(GAP_TOKEN)
         return Given(sequences, as_long_table(sequences))
     rows = files.read_for(model, path, encoding, None if output and text_format(output) else output)
     is_long = model.form_.kind not in NAMED and list(pd.DataFrame(rows.known))[:2] == [
@@ -140,7 +145,9 @@ def write_sample(
     given = prefix.sequences if prefix else None
     count = n if n is not None or prefix or model.form_.is_single else 10
     drawn = model.sample(count, length=length, given=given, missing=missing, random_state=seed)
-    made = Sequences(drawn, gap=model.form_.gap).arranged_as(model.form_)
+    made = model._sequences(drawn)
+    if given is not None and len(given) == len(made):
+        made = made.named(given.ids)
     write_sequences(made, path, is_fasta=bool(model.form_.gap))
 
 
@@ -187,7 +194,7 @@ def predicted(model: SequenceModel, given: Given) -> pd.DataFrame:
                 f"state_{at}_sd": np.sqrt(covariances[:, at, at]),
             }
     elif isinstance(model, LinearModel):
-        names = [column.name for column in model.schema_.columns if column.kind != "identifier"]
+        names = [model.schema_.names[j] for j in model._predicted_columns()]
         readings = _flat(model.predict(sequences)).reshape(sequences.n_steps, -1).T
         added = {f"predicted_{name}": own for name, own in zip(names, readings, strict=True)}
     elif isinstance(model, MarkovChain):

@@ -12,7 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 from ptheta.api.catalogue import SEQUENCE_MODELS, models_listed
 from ptheta.api.leaderboard import Entry, Leaderboard
 from ptheta.core.errors import DataError, PthetaError, SettingError, first_line
-from ptheta.core.progress import muted, task
+from ptheta.core.progress import muted, task, tell
 from ptheta.core.settings import Seed, check_weights, generator
 from ptheta.data.columns import Identifier, Levels, Numbers
 from ptheta.data.inference import ColumnTypes, infer_schema, kinds_by_name
@@ -52,6 +52,8 @@ def rank_models(
     if models is None:
         listed = {family.__name__: family() for family in SEQUENCE_MODELS}
         notes = {name: contest.why_left_out(model, is_thorough) for name, model in listed.items()}
+        if not is_thorough:
+            contest.tell_what_rules_out(listed, notes)
     else:
         listed, notes = models_listed(models, SequenceModel), {}  # type: ignore[type-abstract]
     running = [name for name in listed if not notes.get(name)]
@@ -102,6 +104,18 @@ class _Contest:
             return "it is slow to learn from so many symbols; compare tries it"
         return model._why_unsuited(self._schema)
 
+    def tell_what_rules_out(
+        self, listed: dict[str, SequenceModel], notes: dict[str, str | None]
+    ) -> None:
+        """Only the linear models follow a trend, so real columns lose much without them."""
+        names = [name for name, model in listed.items() if model.abilities.columns == "real"]
+        if "real" in self._schema.kinds.values() and (note := notes[names[0]]):
+            tell(
+                f"{' and '.join(names)} are left out because {note}, so forecasts will follow no "
+                "trend. To let them compete, drop that column or, if it holds numbers or truth "
+                "values, declare it real."
+            )
+
     def configured(self, template: SequenceModel, kinds: dict[Name, str]) -> SequenceModel:
         seed = self._seed if template.random_state is None else template.random_state
         kinds = kinds | kinds_by_name(self.data.table, template.column_types)
@@ -140,9 +154,11 @@ class _Contest:
 
 
 def _settled_kinds(schema: Schema, model: SequenceModel) -> dict[Name, str]:
-    """What a part of the steps must not decide anew: which columns are left out, or are symbols."""
+    """What a part of the steps must not decide anew: the columns left out, symbols or real."""
     kinds = {own.name: "identifier" for own in schema.columns if isinstance(own, Identifier)}
+    if model.abilities.columns == "real":
+        return kinds | {own.name: "real" for own in schema.columns if own.kind == "real"}
     first, *others = schema.columns
-    if isinstance(first, Levels) and not others and model.abilities.columns != "real":
+    if isinstance(first, Levels) and not others:
         return {first.name: "categorical"}
     return kinds

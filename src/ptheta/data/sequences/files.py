@@ -1,6 +1,5 @@
 """Sequences in files: FASTA, text files of tokens, and long tables."""
 
-import gzip
 import re
 from pathlib import Path
 from typing import Any
@@ -8,17 +7,22 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ptheta.core.atomic import PathLike, replacing
+from ptheta.core.atomic import PathLike
 from ptheta.core.errors import DataError
 from ptheta.data.reading import read, read_text
 from ptheta.data.sequences.forms import Form
 from ptheta.data.sequences.sequences import Sequences
 from ptheta.data.storage import Name
+from ptheta.data.writing import write_lines
 
 _FASTA = (".fasta", ".fa", ".fna", ".faa", ".fas")
 _TOKENS = (".txt",)
 _NUCLEOTIDES = set("ACGTUNRYKMSWBDHV-")
 _LINE_LETTERS = 70
+GAP_TOKEN = "?"
+_NO_NUMBER = {"NA", "nan", "NaN", GAP_TOKEN}
+# A leading zero or very many digits make a code, not a number.
+_NUMBER = re.compile(r"[+-]?((0|[1-9]\d{0,14})(\.\d*)?|\.\d+)([eE][+-]?\d{1,3})?")
 
 
 def text_format(path: PathLike) -> str | None:
@@ -39,7 +43,8 @@ def read_sequences(
 
     In a .txt file each line is a sequence: of tokens between spaces, or of letters if no line has a
     space. If every line is `token<TAB>tag`, each is a step, and a blank line ends a sequence.
-    `like` is a model's `form_`, which settles whether lines are of tokens or of letters.
+    `like` is a model's `form_`, which settles whether lines are of tokens or of letters, and
+    which letter is a gap.
     """
     kind = text_format(path)
     if kind is None or by is not None or order is not None:
@@ -48,11 +53,13 @@ def read_sequences(
         return Sequences(
             read(path, encoding=encoding, text_columns=[by] * (by is not None)), by, order
         )
-    lines = read_text(path, encoding).rstrip().split("\n")
-    if lines == [""]:
+    lines = read_text(path, encoding).split("\n")
+    while lines and not lines[-1].strip():
+        lines.pop()
+    if not lines:
         raise DataError(f"{path} is empty.")
     if kind == "fasta" or (lines[0].startswith(">") and len(lines) > 1 and lines[1].isalpha()):
-        return _fasta(lines, path)
+        return _fasta(lines, path, like.gap if like else "")
     if "\t" in lines[0] and all(line.count("\t") == 1 for line in lines if line.strip()):
         return _tagged(lines)
     tokens = [line.split() for line in lines]
@@ -69,19 +76,14 @@ def read_sequences(
 
 def _typed(tokens: list[list[str]]) -> list[list[Any]]:
     """Numbers, if every token is one."""
-    number = re.compile(r"[+-]?(0|[1-9]\d{0,14})(\.\d+)?([eE][+-]?\d{1,2})?|NA|nan|NaN|\?")
-    distinct = {token for line in tokens for token in line}
-    if not all(map(number.fullmatch, distinct)):
+    distinct = {token for line in tokens for token in line} - _NO_NUMBER
+    if not all(map(_NUMBER.fullmatch, distinct)):
         return tokens
-    known = {
-        own: float(own) if set(own) & set(".eE") else int(own)
-        for own in distinct
-        if own[-1].isdigit()
-    }
+    known = {own: float(own) if set(own) & set(".eE") else int(own) for own in distinct}
     return [[known.get(token) for token in line] for line in tokens]
 
 
-def _fasta(lines: list[str], path: PathLike) -> Sequences:
+def _fasta(lines: list[str], path: PathLike, gap: str) -> Sequences:
     names: list[str] = []
     parts: list[list[str]] = []
     for number, line in enumerate(map(str.strip, lines), 1):
@@ -98,7 +100,7 @@ def _fasta(lines: list[str], path: PathLike) -> Sequences:
             parts[-1].append(letters)
     records = ["".join(own) for own in parts]
     is_nucleic = all(set(record) <= _NUCLEOTIDES for record in records)
-    return Sequences(records, gap="N" if is_nucleic else "X").named(names)
+    return Sequences(records, gap=gap or ("N" if is_nucleic else "X")).named(names)
 
 
 def _tagged(lines: list[str]) -> Sequences:
@@ -117,7 +119,7 @@ def write_text(sequences: list[Any], ids: list[Any], path: PathLike, is_fasta: b
         tokens = (
             own
             if isinstance(own, str)
-            else ["?" if pd.isna(token) else str(token) for token in own]
+            else [GAP_TOKEN if pd.isna(token) else str(token) for token in own]
         )
         if is_fasta:
             letters = "".join(tokens)
@@ -127,6 +129,4 @@ def write_text(sequences: list[Any], ids: list[Any], path: PathLike, is_fasta: b
             ]
         else:
             lines.append(own if isinstance(own, str) else " ".join(tokens))
-    opener = gzip.open if str(path).lower().endswith(".gz") else open
-    with replacing(path) as draft, opener(draft, "wb") as file:
-        file.write("".join(line + "\n" for line in lines).encode())
+    write_lines(lines, path)

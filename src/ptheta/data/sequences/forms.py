@@ -72,6 +72,14 @@ def _is_sequence(item: Any) -> bool:
 
 
 def flattened(data: Any, gap: str = "") -> Flat:
+    if type(data).__name__.endswith("GroupBy"):
+        raise DataError(
+            "Expected sequences, not a groupby. Give the table and the column to group by: "
+            'ptheta.Sequences(df, by="id").'
+        )
+    polars = sys.modules.get("polars")
+    if polars and isinstance(data, polars.Series) and data.dtype in (polars.List, polars.Array):
+        return _of_many(data.to_list(), gap)
     holds_objects = isinstance(data, pd.Series | np.ndarray) and data.dtype == object
     first = next(iter(data), None) if holds_objects and data.ndim == 1 else None
     if (_is_sequence(first) and not isinstance(first, str)) or getattr(data, "ndim", 0) == 3:

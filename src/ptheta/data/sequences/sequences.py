@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from ptheta.core.arrays import Array, Bools, Floats, Ints
 from ptheta.core.errors import DataError, SettingError
@@ -18,6 +20,9 @@ from ptheta.data.sequences.forms import NAMED, Form, flattened
 from ptheta.data.sequences.timeline import Timeline, counts_steps, read_times
 from ptheta.data.storage import Name, as_arrow
 from ptheta.data.table import Table
+from ptheta.data.text import is_text
+
+_INDEXES_OF_TIME = (pd.DatetimeIndex, pd.PeriodIndex)
 
 
 def bounds_of(lengths: Any) -> Ints:
@@ -38,8 +43,9 @@ class Sequences:
         by: the column of a long table that says which sequence a row is of. Sequences come in the
             order of their first rows.
         order: the column of numbers, dates or times that orders the steps. By default that is the
-            order of the rows, or a pandas index of dates.
+            order of the rows, or a pandas index of dates or periods.
         lengths: in place of `by`, the lengths of sequences that lie end to end.
+        gap: in strings, the letter of an unknown step.
 
     >>> rows = {"who": ["ann", "bob", "ann"], "day": [2, 1, 1], "mood": ["up", "up", "down"]}
     >>> moods = Sequences(rows, by="who", order="day")
@@ -47,6 +53,7 @@ class Sequences:
     (['ann', 'bob'], ['down', 'up'])
     """
 
+    form: Form
     # Step i is row `_rows[i]` of the table, or row i if that is None.
     _rows: Ints | None = None
     _times: Floats | None = None
@@ -64,7 +71,9 @@ class Sequences:
                 raise SettingError(
                     "These are Sequences already. Give by and order with their table."
                 )
-            vars(self).update(vars(data))
+            vars(self).update(
+                vars(data.with_gap(gap) if gap and data.form.kind == "strings" else data)
+            )
             return
         self.table, found, self.form = flattened(data, gap)
         self.bounds = bounds_of(found)
@@ -73,9 +82,33 @@ class Sequences:
         if by is not None:
             self._group(by)
         if order is not None:
-            self._sort(self.table.only(find_column(order, self.table.names)), is_index=False)
-        elif isinstance(index := getattr(self.table.source, "index", None), pd.DatetimeIndex):
+            self._sort(self.table.only(self._position(order)), is_index=False)
+        elif isinstance(index := getattr(self.table.source, "index", None), _INDEXES_OF_TIME):
             self._sort(Table({index.name or "time": index}), is_index=True)
+
+    @classmethod
+    def one(cls, symbols: list[Any]) -> "Sequences":
+        """A bare list as one sequence, even if it holds strings."""
+        result = cls([symbols])
+        result.form = replace(result.form, is_single=True)
+        return result
+
+    def with_gap(self, gap: str) -> "Sequences":
+        """Symbols of text in which this one is a gap. The letter that was one is a letter again."""
+        if gap == self.form.gap or not is_text((cells := as_arrow(self.table.column(0))).type):
+            return self
+        cells = cells.fill_null(self.form.gap) if self.form.gap else cells
+        result = copy.copy(self)
+        result.table = Table(pa.table({"value": pc.if_else(pc.equal(cells, gap), None, cells)}))
+        result.form = replace(self.form, gap=gap if self.form.kind == "strings" else "")
+        return result
+
+    def _position(self, name: Name) -> int:
+        table = self.table
+        levels = list(table.source.index.names) if table.container == "pandas" else []
+        if match_name(name, table.names) is None and name in levels:
+            raise DataError(f"{name!r} is in the index, not a column. Use df.reset_index().")
+        return find_column(name, table.names)
 
     def _cut(self, lengths: Any, by: Name) -> None:
         counts = np.asarray(lengths)
@@ -95,7 +128,7 @@ class Sequences:
     def _group(self, by: Name) -> None:
         if not self.form.is_single:
             raise SettingError("by names a column of one long table, but this is a list.")
-        position = find_column(by, self.table.names)
+        position = self._position(by)
         cells = as_arrow(self.table.column(position))
         if cells.null_count:
             row = cells.is_null().index(True).as_py() + 1
@@ -120,8 +153,7 @@ class Sequences:
                 "name the column that tells them apart (by=, or --sequence-by)."
             )
         self._times = times[rows].astype(float)
-        step = float(np.quantile(rises, 0.5, method="lower")) if len(rises) else 1.0
-        timeline = Timeline(column, self._times.min() if len(rows) else 0.0, step, is_index)
+        timeline = Timeline.of(column, self._times, rises, is_index)
         self.form = replace(self.form, timeline=timeline)
 
     @property
@@ -200,7 +232,7 @@ class Sequences:
         if self.form.kind not in NAMED or self.form.timeline or len(self.value_positions) < 2:
             return self
         for at in self.value_positions:
-            if counts_steps(as_arrow(self.table.column(at)).take(self.rows), self.is_later):
+            if counts_steps(self.table.only(at), self.rows, self.is_later):
                 tell(f"Column {self.table.names[at]!r} is taken for the order of the steps.")
                 ordered = copy.copy(self)
                 ordered._sort(self.table.only(at), is_index=False)

@@ -1,11 +1,14 @@
 """The column that puts steps in order, and how it goes on."""
 
+import re
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
-from ptheta.core.arrays import Bools, Floats
+from ptheta.core.arrays import Bools, Floats, Ints
 from ptheta.core.errors import DataError
 from ptheta.core.progress import muted
 from ptheta.core.records import stored
@@ -17,20 +20,74 @@ from ptheta.data.table import Table
 from ptheta.data.text import find_spelling, is_text
 
 _LEAST_COUNTED = 10
+_UNIT_OF_TIME = re.compile(
+    r"(?i)(^|[\W_])(year|yr|quarter|month|week|day|hour|period|date|time|t)$"
+)
+# Day 0, the first of 1970, was so many days after a Monday.
+_THURSDAY = 3
 
 
 @stored("timeline")
 @dataclass(frozen=True, eq=False)
 class Timeline:
-    """Samples begin at `first` and go on by `step`, in the column's values."""
+    """Samples begin at `first` and go on by `step`, in the column's values.
+
+    Those are ranks for an ordered category, and ordinals for periods.
+    """
 
     column: Numbers
     first: float = 0.0
     step: float = 1.0
     is_index: bool = False
+    skips_weekends: bool = False
+
+    @classmethod
+    def of(cls, column: Numbers, times: Floats, rises: Floats, is_index: bool) -> "Timeline":
+        step = float(np.quantile(rises, 0.5, method="lower")) if len(rises) else 1.0
+        is_daily = column.clock == "days" and step == 1
+        skips = is_daily and (rises == 3).any() and ((times + _THURSDAY) % 7 < 5).all()
+        return cls(column, times.min() if len(times) else 0.0, step, is_index, bool(skips))
+
+    def paced_like(self, fitted: "Timeline", shows_step: bool) -> "Timeline":
+        """One step says nothing about the spacing, and a few days nothing about weekends."""
+        step = self.step if shows_step else fitted.step
+        skips = fitted.skips_weekends and self.column.clock == "days" and step == 1
+        return replace(self, step=step, skips_weekends=self.skips_weekends or skips)
+
+    def counted(self, times: Floats) -> Floats:
+        """On a scale where every step is as long. A weekend that is skipped counts as Friday."""
+        if not self.skips_weekends:
+            return times
+        weeks, days = np.divmod(times + _THURSDAY, 7)
+        return 5 * weeks + np.minimum(days, 4)
+
+    def after(self, times: Floats, n_steps: Ints) -> Floats:
+        later = self.counted(times) + self.step * n_steps
+        return later // 5 * 7 + later % 5 - _THURSDAY if self.skips_weekends else later
 
     def cells(self, times: Floats) -> Raw:
+        """Steps past the last of an ordered category have no name."""
+        held = self.column.storage
+        if held.categories is not None:
+            ranks = pa.array(times.astype(np.int64), mask=times >= len(held.categories))
+            return held.from_labels(held.categories).take(ranks)
+        if _is_period(held):
+            periods = pd.arrays.PeriodArray(times.astype(np.int64), dtype=held.dtype)
+            return pa.array(periods.astype(str), pa.string())
         return self.column.write(times)
+
+    def shown(self, times: Floats) -> Any:
+        """As a column for pandas."""
+        held, cells = self.column.storage, self.cells(times)
+        return held.to_pandas(cells) if _is_period(held) else as_arrow(cells).to_pandas()
+
+
+def _is_period(held: Storage) -> bool:
+    return (held.dtype or "").startswith("period")
+
+
+def _ordinals(table: Table) -> Ints:
+    return table.source.iloc[:, 0].array.asi8
 
 
 def read_times(table: Table) -> tuple[Numbers, Floats]:
@@ -40,9 +97,12 @@ def read_times(table: Table) -> tuple[Numbers, Floats]:
     if cells.null_count:
         row = cells.is_null().index(True).as_py() + 1
         raise DataError(f"Column {name!r} gives the order, but row {row} has no value in it.")
-    if not len(cells) or (isinstance(raw, pa.DictionaryArray) and raw.type.ordered):
-        ranks = raw.indices.to_numpy() if len(cells) else np.empty(0)
-        return Numbers(name, "integer", Storage("int64"), Scale()), ranks.astype(float)
+    if not len(cells):
+        return Numbers(name, "integer", Storage("int64"), Scale()), np.empty(0)
+    held = table.storage(0, raw)
+    if held.ordered or _is_period(held):
+        ranks = raw.indices.to_numpy() if held.ordered else _ordinals(table)
+        return Numbers(name, "integer", held, Scale()), ranks.astype(np.int64)
     if is_text(cells.type):
         if not (found := find_spelling(cells, name)):
             raise DataError(
@@ -60,23 +120,28 @@ def read_times(table: Table) -> tuple[Numbers, Floats]:
     return replace(column, scale=Scale()), times
 
 
-def counts_steps(raw: Raw, is_later: Bools) -> bool:
-    """Whether a column is plainly a time: dates that rise, or whole numbers that rise evenly.
+def counts_steps(table: Table, rows: Ints, is_later: Bools) -> bool:
+    """Whether a column alone is plainly a time: dates, or even whole numbers, that run one way.
 
-    `is_later` marks the rows that follow one of their own sequence.
+    `is_later` marks the `rows` that follow one of their own sequence.
     """
-    cells = as_arrow(raw)
+    raw = table.column(0)
+    cells, is_period = as_arrow(raw), _is_period(table.storage(0, raw))
     if cells.null_count or not is_later.any():
         return False
+    cells = pa.array(_ordinals(table)) if is_period else cells
     if is_text(cells.type):
         try:
             found = find_spelling(cells[:50], "") and find_spelling(cells, "")
         except DataError:
             return False
         cells = found[0] if found else cells
-    is_date = pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type)
+    is_date = is_period or pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type)
     if cells.null_count or not (is_date or pa.types.is_integer(cells.type)):
         return False
-    rises = np.diff(cells.to_numpy(zero_copy_only=False).astype(np.int64))[is_later[1:]]
+    rises = np.diff(cells.to_numpy(zero_copy_only=False).astype(np.int64)[rows])[is_later[1:]]
     is_even = len(cells) >= _LEAST_COUNTED and (rises == rises[0]).all()
-    return bool((rises > 0).all() and (is_date or is_even))
+    # Whole numbers that fall may be a countdown, unless their name says otherwise.
+    may_fall = is_date or _UNIT_OF_TIME.search(str(table.names[0]))
+    runs_one_way = (rises > 0).all() or (may_fall and (rises < 0).all())
+    return bool(runs_one_way and (is_date or is_even))

@@ -1,7 +1,10 @@
 """The interface of every model of sequences. A family supplies only the mathematics, on steps."""
 
 from abc import abstractmethod
-from typing import Any, NamedTuple, Self
+from collections.abc import Callable, Sized
+from functools import wraps
+from numbers import Integral
+from typing import Any, NamedTuple, Self, TypeVar, cast
 
 import numpy as np
 import pandas as pd
@@ -10,7 +13,7 @@ from ptheta.core.arrays import Floats, Ints
 from ptheta.core.errors import DataError, SettingError
 from ptheta.core.progress import tell
 from ptheta.core.settings import Seed, check_count, check_weights, generator
-from ptheta.data.columns import Numbers, is_learned
+from ptheta.data.columns import UNSEEN, Levels, Numbers, is_learned
 from ptheta.data.gaps import Gaps, fit_gaps
 from ptheta.data.inference import ColumnTypes, declared_kinds
 from ptheta.data.masks import read_mask
@@ -19,15 +22,40 @@ from ptheta.data.sequences.forms import NAMED, Form
 from ptheta.data.sequences.sequences import Sequences, bounds_of, steps_between
 from ptheta.data.storage import Name, Storage
 from ptheta.data.table import Table, assemble
+from ptheta.data.text import is_text
 from ptheta.fitting.em import Run
 from ptheta.models.conditional import Conditional
 from ptheta.models.contract import Model
+from ptheta.models.lengths import MOST_STEPS, drawn_lengths, length_quantiles
 from ptheta.models.sequences.forecast import Forecast
 from ptheta.models.sequences.steps import Spans, Steps, totals
 
-_LENGTHS_KEPT = 256
-_MOST_STEPS = 10**10
-_UNEVEN_SHARE = 0.01
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+def refuses_lengths(method: Method) -> Method:
+    """hmmlearn takes the lengths of sequences after X, where here they would pass for y."""
+
+    @wraps(method)
+    def checked(self: Any, X: Any, *others: Any, **named: Any) -> Any:
+        if "lengths" in named or _are_lengths(others[0] if others else named.get("y"), X):
+            raise SettingError(
+                f"{method.__name__} takes no lengths. For sequences that lie end to end, give it "
+                "ptheta.Sequences(X, lengths=lengths)."
+            )
+        return method(self, X, *others, **named)
+
+    return cast(Method, checked)
+
+
+def _are_lengths(y: Any, X: Any) -> bool:
+    return (
+        isinstance(y, list | tuple | np.ndarray | pd.Series)
+        and isinstance(X, Sized)
+        and 0 < len(y) < len(X)
+        and all(isinstance(own, Integral) for own in y)
+        and sum(y) == len(X)
+    )
 
 
 class Lesson(NamedTuple):
@@ -74,6 +102,7 @@ class SequenceModel(Model):
     def _ahead(self, steps: Steps, sequences: Sequences, count: int) -> dict[int, Conditional]:
         """By column, with `count` rows for each sequence."""
 
+    @refuses_lengths
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Learn from `Sequences`, or what they are made of. A weight is of a whole sequence."""
         sequences = Sequences(X).with_found_order()
@@ -95,10 +124,7 @@ class SequenceModel(Model):
         schema, steps = self._learn(
             Lesson(sequences, table, kinds_kept, weights), y, generator(self.random_state)
         )
-        shares = (np.arange(_LENGTHS_KEPT) + 0.5) / _LENGTHS_KEPT
-        self.lengths_ = np.quantile(
-            sequences.lengths, shares, weights=weights, method="inverted_cdf"
-        ).astype(np.intp)
+        self.lengths_ = length_quantiles(sequences.lengths, weights)
         self.schema_, self.form_ = schema, sequences.form
         self.gaps_ = fit_gaps(schema, steps.values, steps.step_weights())
         return self
@@ -122,10 +148,39 @@ class SequenceModel(Model):
 
     def _sequences(self, X: Any) -> Sequences:
         self._require_fitted()
-        sequences, width = Sequences(X, gap=self.form_.gap), len(self.schema_.columns)
+        sequences, width = (
+            Sequences(self._as_words(X), gap=self.form_.gap),
+            len(self.schema_.columns),
+        )
+        if sequences.form.gap and not self.form_.gap and self._knows(sequences.form.gap):
+            sequences = sequences.with_gap("")
         if sequences.form.kind == "lists" and width > 1 and set(sequences.lengths) == {width}:
             sequences = Sequences(Table([list(step) for step in sequences]).source)
         return sequences.arranged_as(self.form_)
+
+    def _words(self) -> Levels | None:
+        """The column, if the steps are symbols of text."""
+        first, *others = self.schema_.columns
+        is_words = not others and is_text(first.storage.type)
+        return first if is_words and isinstance(first, Levels) else None
+
+    def _knows(self, symbol: str) -> bool:
+        return (words := self._words()) is not None and words.code(symbol) != UNSEEN
+
+    def _as_words(self, X: Any) -> Any:
+        """To a model of words, a string is never letters."""
+        texts = [X] if isinstance(X, str) else X
+        if (
+            self.form_.kind == "strings"
+            or (words := self._words()) is None
+            or not (isinstance(texts, list | tuple) and texts)
+            or not all(isinstance(own, str) for own in texts)
+        ):
+            return X
+        if any(" " in own for own in texts) and not any(" " in own for own in words.levels):
+            return Sequences.one(X.split()) if isinstance(X, str) else [own.split() for own in X]
+        are_letters = all(len(own) == 1 for own in words.levels)
+        return X if are_letters and max(map(len, texts)) > 1 else Sequences.one(list(texts))
 
     def _read(self, X: Any) -> tuple[Steps, Sequences]:
         sequences = self._sequences(X)
@@ -134,6 +189,12 @@ class SequenceModel(Model):
     def _steps(self, sequences: Sequences) -> Steps:
         return steps_of(sequences, self.schema_, self.form_, type(self).__name__)
 
+    @refuses_lengths
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """The mean of `score_samples`."""
+        return super().score(X, y, sample_weight)
+
+    @refuses_lengths
     def score_samples(self, X: Any) -> Floats:
         """log p of each sequence in nats, given its length. Gaps are summed out."""
         steps, sequences = self._read(X)
@@ -180,7 +241,7 @@ class SequenceModel(Model):
             owners = np.zeros(count, np.intp) if len(prefixes) == 1 else np.arange(len(prefixes))
             count = len(owners)
             self._check_prefixes(past, prefixes)
-        bounds = bounds_of(self._lengths(length, count, rng))
+        bounds = bounds_of(drawn_lengths(self.lengths_, length, count, rng))
         values = self._draw(bounds, (past, prefixes) if past and prefixes else None, rng)
         if missing and self.gaps_.trees and (self.form_.kind != "strings" or self.form_.gap):
             values = self.gaps_.apply(values, rng, {})[0]
@@ -199,21 +260,6 @@ class SequenceModel(Model):
         if (impossible := self._log_steps(past, prefixes) == -np.inf).any():
             raise impossible_error(prefixes, int(impossible.argmax()))
 
-    def _lengths(self, length: Any, count: int, rng: np.random.Generator) -> Ints:
-        if length is None and not len(self.lengths_):
-            raise SettingError("This model was made by hand, so it knows no lengths. Give length.")
-        if length is None:
-            lengths = rng.choice(self.lengths_, count)
-        elif np.ndim(length) == 0:
-            lengths = np.full(count, min(check_count("length", length, least=0), _MOST_STEPS + 1))
-        else:
-            lengths = np.array([check_count("length", own, least=0) for own in length], np.intp)
-        if len(lengths) != count:
-            raise SettingError(f"length must be one number, or one for each of {count} sequences.")
-        if lengths.sum(dtype=float) > _MOST_STEPS:
-            raise SettingError("So many steps would not fit in memory. Sample them in batches.")
-        return lengths
-
     def _assembled(
         self,
         values: Values,
@@ -227,12 +273,9 @@ class SequenceModel(Model):
         names, cells = list(schema.names), schema.write(values, rng)
         storages = [column.storage for column in schema.columns]
         if timeline := form.timeline:
-            firsts = (
-                np.full(len(lengths), timeline.first)
-                if origins is None
-                else origins + timeline.step
-            )
-            times = np.repeat(firsts, lengths) + timeline.step * steps_between(0 * lengths, lengths)
+            firsts = np.full(len(lengths), timeline.first) if origins is None else origins
+            counts = steps_between(0 * lengths, lengths) + (origins is not None)
+            times = timeline.after(np.repeat(firsts, lengths), counts)
             names, cells = [timeline.column.name, *names], [timeline.cells(times), *cells]
             storages = [timeline.column.storage, *storages]
         if form.by is not None:
@@ -296,15 +339,13 @@ class SequenceModel(Model):
         """The distribution of the next `steps` of each sequence."""
         count = check_count("steps", steps)
         past, sequences = self._read(X)
-        if count * len(sequences) > _MOST_STEPS / 100:
+        if count * len(sequences) > MOST_STEPS / 100:
             raise SettingError("So many steps would not fit in memory. Forecast fewer.")
         self._check_prefixes(past, sequences)
         columns = {
             self.schema_.names[j]: own for j, own in self._ahead(past, sequences, count).items()
         }
-        # One step of each sequence says nothing about their spacing.
-        timeline = None if sequences.is_later.any() else self.form_.timeline
-        return Forecast(sequences, count, columns, timeline.step if timeline else None)
+        return Forecast(sequences, count, columns, self.form_.timeline)
 
     def _why_unsuited(self, schema: Schema) -> str | None:
         """Why this model should not be chosen for steps with these columns, if it should not."""
@@ -353,7 +394,7 @@ def _tell_what_is_odd(X: Any, sequences: Sequences) -> None:
             "[words]."
         )
     if (timeline := sequences.form.timeline) and sequences.times is not None:
-        rises = np.diff(sequences.times)[sequences.is_later[1:]]
+        rises = np.diff(timeline.counted(sequences.times))[sequences.is_later[1:]]
         if n_long := int((rises > 1.5 * timeline.step).sum()):
             tell(
                 f"Column {timeline.column.name!r} has {n_long:,} longer jump(s), but every row "

@@ -10,7 +10,8 @@ from ptheta.core.errors import SettingError
 from ptheta.data.columns import Numbers, separate_values
 from ptheta.data.schema import find_column
 from ptheta.data.sequences.sequences import Sequences
-from ptheta.data.storage import Name, as_arrow
+from ptheta.data.sequences.timeline import Timeline
+from ptheta.data.storage import Name
 from ptheta.models.conditional import Conditional
 
 _MOST_LEVELS_SHOWN = 30
@@ -24,9 +25,9 @@ class Forecast:
     """
 
     def __init__(
-        self, past: Sequences, steps: int, columns: dict[Name, Conditional], time_step: float | None
+        self, past: Sequences, steps: int, columns: dict[Name, Conditional], fitted: Timeline | None
     ) -> None:
-        self._past, self._steps, self._columns, self._time_step = past, steps, columns, time_step
+        self._past, self._steps, self._columns, self._fitted = past, steps, columns, fitted
 
     def _shaped(self, flat: Array) -> Array:
         shape = (self._steps,) if self._past.form.is_single else (len(self._past), self._steps)
@@ -79,11 +80,10 @@ class Forecast:
             name = "sequence" if past.form.by is None else past.form.by
             parts.append((name, pd.Series(past.ids).repeat(self._steps).to_numpy()))
         if timeline and past.times is not None and past.lengths.all():
-            times = (
-                np.repeat(past.times[past.bounds[1:] - 1], self._steps)
-                + (self._time_step or timeline.step) * ahead
-            )
-            parts.append((timeline.column.name, as_arrow(timeline.cells(times)).to_pandas()))
+            if self._fitted:
+                timeline = timeline.paced_like(self._fitted, shows_step=bool(past.is_later.any()))
+            times = timeline.after(np.repeat(past.times[past.bounds[1:] - 1], self._steps), ahead)
+            parts.append((timeline.column.name, timeline.shown(times)))
         parts.append(("ahead", ahead))
         for name, own in self._columns.items():
             parts += _described(name, own, _tails(level))

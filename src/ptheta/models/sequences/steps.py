@@ -9,6 +9,8 @@ from ptheta.data.schema import Values, take_rows
 from ptheta.data.sequences.sequences import bounds_of, steps_between
 
 _SEQUENCES_TO_SPLIT = 10
+_STEPS_A_ROUND = 50
+_MOST_ROUNDS = 10
 
 
 class Steps(NamedTuple):
@@ -72,7 +74,7 @@ class Split(NamedTuple):
 
 
 def split(bounds: Ints, rng: np.random.Generator) -> Split:
-    """A fifth of many sequences is held out; of a few, the last fifth of each, given its past."""
+    """A fifth of many sequences is held out; of a few, a fifth of each, given its past."""
     lengths = np.diff(bounds)
     full = np.flatnonzero(lengths)
     if len(full) >= _SEQUENCES_TO_SPLIT and lengths.max() < bounds[-1] / 2:
@@ -82,10 +84,24 @@ def split(bounds: Ints, rng: np.random.Generator) -> Split:
             Spans.whole(bounds, full[~is_held]), checked, np.ones(checked.bounds[-1], bool)
         )
     checked = Spans.whole(bounds, full)
-    cuts = checked.ends - lengths[full] // 5
-    return Split(
-        checked._replace(ends=cuts), checked, checked.steps >= np.repeat(cuts, lengths[full])
-    )
+    held = _spread_fifth(checked, rng)
+    held_out = np.zeros(bounds[-1], bool)
+    held_out[held.steps] = True
+    starts = np.sort(np.r_[checked.starts, held.ends])
+    ends = np.sort(np.r_[held.starts, checked.ends])
+    return Split(Spans(np.sort(np.r_[full, held.owners]), starts, ends), checked, held_out)
+
+
+def _spread_fifth(whole: Spans, rng: np.random.Generator) -> Spans:
+    """A block from inside each of a few rounds, so that every regime is on both sides."""
+    lengths = whole.ends - whole.starts
+    counts = np.clip(lengths // _STEPS_A_ROUND, 1, _MOST_ROUNDS) * (lengths >= 5)
+    at = np.repeat(np.arange(len(counts)), counts)
+    rounds = lengths[at] / counts[at]
+    # Uneven places, so that the blocks cannot keep time with a cycle.
+    places = steps_between(0 * counts, counts) + rng.uniform(0.2, 0.6, len(at))
+    starts = whole.starts[at] + (rounds * places).astype(np.intp)
+    return Spans(whole.owners[at], starts, starts + (rounds // 5).astype(np.intp))
 
 
 def excerpts(bounds: Ints, n_steps: int, rng: np.random.Generator) -> Spans:

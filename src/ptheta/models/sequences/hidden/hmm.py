@@ -31,6 +31,7 @@ from ptheta.models.sequences.base import (
     SequenceModel,
     impossible_error,
     positions_of,
+    refuses_lengths,
     steps_of,
 )
 from ptheta.models.sequences.columns import step_schema
@@ -65,7 +66,7 @@ class HMM(SequenceModel):
         fixed: which of "start", "transitions" and "emissions" keep their given values.
         tol: EM stops when a step's mean log likelihood gains less; 0 runs all of `max_iter`.
             "auto" stops when the gain is small beside what fitting noise alone would gain.
-        n_init: the starts to race. "auto" is 8, or 1 if `tol` is 0.
+        n_init: the starts to race. "auto" is 8, or 1 if `tol` is 0. Symbols get as many again.
 
     >>> model = HMM.from_parameters([0.5, 0.5], [[0.9, 0.1], [0.1, 0.9]], [[0.8, 0.2], [0.2, 0.8]])
     >>> model.filter([0, 1, 1])[0].round(6).tolist(), model.smooth([0, 1, 1])[0].round(6).tolist()
@@ -164,6 +165,7 @@ class HMM(SequenceModel):
             raise SettingError(f"These must agree on the number of states: {counts}.")
         return next(iter(sizes.values()), None)
 
+    @refuses_lengths
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Learn from sequences. `y` is their known states, or the name of the column of those.
 
@@ -349,6 +351,7 @@ class HMM(SequenceModel):
             else names[path]
         )
 
+    @refuses_lengths
     def predict(self, X: Any) -> Any:
         """The most probable path of states (Viterbi)."""
         return self._by_step(X, lambda inference: self._named(inference.best_path()))
@@ -356,10 +359,12 @@ class HMM(SequenceModel):
     def _best_path(self, sequences: Sequences) -> Ints:
         return self._infer(self._steps(sequences), sequences, Inference.best_path)
 
+    @refuses_lengths
     def filter(self, X: Any) -> Any:
         """(steps, states): the probability of each state, given the steps so far, its own too."""
         return self._by_step(X, Inference.filtered)
 
+    @refuses_lengths
     def smooth(self, X: Any) -> Any:
         """(steps, states): the probability of each state, given the whole sequence."""
         return self._by_step(X, Inference.smoothed)

@@ -94,9 +94,14 @@ class Search:
             bank = replace(bank, levels=replace(levels, probabilities=softer / (1 + share)))
         return Hidden(chain, replace(hidden.emissions, bank=bank), self.rules)
 
+    @property
+    def _emits_symbols(self) -> bool:
+        family = self.family
+        return len(family.sizes) == 1 and not (len(family.centre) or family.n_counts)
+
     def _by_clusters(self, observed: Observed, k: int, rng: np.random.Generator) -> Hidden:
         """States that look different."""
-        if len(self.family.sizes) != 1 or len(self.family.centre) or self.family.n_counts:
+        if not self._emits_symbols:
             states = Starts(self._training(observed), k, rng).partition()
             return self._loosened(self.counted(observed, states, k, rng), 0.1)
         # One symbol is near no other, so each state favours some at random.
@@ -112,6 +117,12 @@ class Search:
             Hidden(Chain(hidden.chain.start, rng.dirichlet(np.ones(k), k)), emissions, self.rules),
             0.1,
         )
+
+    def _by_cycles(self, observed: Observed, k: int, rng: np.random.Generator) -> Hidden:
+        """States that take turns, as in codons. From even transitions, EM crawls on a plateau."""
+        hidden = self._by_clusters(observed, k, rng)
+        chain = Chain(hidden.chain.start, np.eye(k)[rng.permutation(k)])
+        return self._loosened(replace(hidden, chain=chain), 0.03)
 
     def _by_stretches(self, observed: Observed, k: int, rng: np.random.Generator) -> Hidden:
         """States that last, however alike their steps are."""
@@ -159,6 +170,8 @@ class Search:
             sample = observed.parts(excerpts(observed.bounds, _RACED_STEPS, rng))
         ways = [self._by_clusters, self._by_position if given else self._by_stretches]
         counts = [-(-self.n_starts // 2), self.n_starts // 2] if k > 1 else [1, 0]
+        if self._emits_symbols and not given and sum(counts) > 1:
+            ways, counts = [*ways, self._by_cycles], [*counts, self.n_starts]
         runs = []
         for way, count in zip(ways, counts, strict=True):
             starts = [way(sample, k, rng) for _ in range(count)]
@@ -166,7 +179,7 @@ class Search:
             if sum(counts) == 1:
                 return Run(starts[0])
             executor, tol = sample.executor(starts[0].emissions), self._tolerance(sample, starts[0])
-            # The two kinds climb at different rates, so each has its own race.
+            # The kinds climb at different rates, so each has its own race.
             runs.append(
                 run_em(
                     race(starts, executor, self.max_iter, tol),

@@ -1,5 +1,6 @@
 """What `StateSpace` and `VectorAR` do once they are fitted."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -7,20 +8,54 @@ from scipy.special import ndtri
 
 from ptheta.core.arrays import Floats, Ints
 from ptheta.core.errors import DataError, UnsupportedError
-from ptheta.data.columns import Column, Numbers, is_learned
-from ptheta.data.inference import real_schema
+from ptheta.data.columns import Column, Identifier, Numbers, is_learned, separate_values
+from ptheta.data.inference import infer_columns, real_schema
+from ptheta.data.scale import LOG_UNSEEN
+from ptheta.data.scale_inference import FEW_HEAPS
 from ptheta.data.schema import Schema, Values
 from ptheta.data.sequences.sequences import Sequences
+from ptheta.data.storage import Raw, Storage, as_arrow
 from ptheta.distributions.covariance import variance_floor
-from ptheta.models.conditional import Conditional
+from ptheta.models.conditional import Conditional, Tabulated
 from ptheta.models.mixtures.real_matrix import describe_columns
-from ptheta.models.sequences.base import Lesson, SequenceModel
+from ptheta.models.sequences.base import Lesson, SequenceModel, refuses_lengths
 from ptheta.models.sequences.linear.system import System
 from ptheta.models.sequences.steps import Steps
 
+_PROBE = 256
+
 
 def learned_columns(schema: Schema) -> list[int]:
-    return [j for j, column in enumerate(schema.columns) if is_learned(column)]
+    return [j for j, column in enumerate(schema.columns) if column.kind == "real"]
+
+
+def _constants(schema: Schema) -> dict[int, float]:
+    """The one value of each column that is only carried along."""
+    return {
+        j: float(values[0])
+        for j, column in enumerate(schema.columns)
+        if (values := separate_values(column)) is not None and len(values)
+    }
+
+
+def _never_varies(raw: Raw) -> bool:
+    return all(len(as_arrow(own).drop_null().unique()) < 2 for own in (raw[:_PROBE], raw))
+
+
+def _linear_schema(lesson: Lesson, reads_every_number: bool) -> Schema:
+    """Columns are real, but constant and empty ones beside others are carried along."""
+    table = lesson.table
+    undeclared = [at for at, name in enumerate(table.names) if name not in lesson.kinds]
+    still = [at for at in undeclared if _never_varies(table.column(at))]
+    if reads_every_number or len(still) == len(table.names):
+        still = [at for at in still if not Storage.of(table.column(at)).numpy_type]
+    names = [table.names[at] for at in still]
+    schema = real_schema(table, lesson.kinds | dict.fromkeys(names, "identifier"))
+    columns = list(schema.columns)
+    for at, name in zip(still, names, strict=True):
+        carried = infer_columns(table.only(at), None, None, FEW_HEAPS, {}).columns[0]
+        columns[at] = replace(carried, name=name)
+    return replace(schema, columns=tuple(columns))
 
 
 def readings_of(schema: Schema, steps: Steps) -> Floats:
@@ -40,16 +75,18 @@ class Series(NamedTuple):
     floor: Floats
 
     @classmethod
-    def of(cls, lesson: Lesson) -> "Series":
+    def of(cls, lesson: Lesson, reads_every_number: bool = False) -> "Series":
         try:
-            schema = real_schema(lesson.table, lesson.kinds)
+            schema = _linear_schema(lesson, reads_every_number)
         except DataError as error:
             hint = "Use HMM, or name it as the by or order column of Sequences."
             raise DataError(
                 str(error).replace("Use Mixture, which takes every kind of column.", hint)
             ) from None
         if not (kept := learned_columns(schema)):
-            raise DataError("There is nothing to learn: every column is an identifier.")
+            raise DataError(
+                "There is nothing to learn: every column is an identifier or never varies."
+            )
         steps = lesson.steps(schema)
         readings = readings_of(schema, steps)
         centre, variances = describe_columns(
@@ -102,14 +139,23 @@ class LinearModel(SequenceModel):
         return readings_of(self.schema_, steps)
 
     def _as_values(self, readings: Floats) -> Values:
-        columns = iter(readings.T)
+        schema = self.schema_
+        found = dict(zip(learned_columns(schema), readings.T, strict=True))
+        constants = _constants(schema)
         return [
-            next(columns) if is_learned(own) else np.zeros(len(readings))
-            for own in self.schema_.columns
+            found[j]
+            if j in found
+            else np.full(
+                len(readings), constants.get(j, 0.0 if isinstance(own, Identifier) else np.nan)
+            )
+            for j, own in enumerate(schema.columns)
         ]
 
     def _log_steps(self, steps: Steps, sequences: Sequences) -> Floats:
-        return self.system_.filter(self._readings(steps), steps.bounds).scores
+        scores = self.system_.filter(self._readings(steps), steps.bounds).scores
+        for j, value in _constants(self.schema_).items():
+            scores = scores + LOG_UNSEEN * (np.abs(steps.values[j] - value) > 0)
+        return scores
 
     def _check_prefixes(self, past: Steps, prefixes: Sequences) -> None:
         """Every reading is possible."""
@@ -130,24 +176,39 @@ class LinearModel(SequenceModel):
         means, variances = self.system_.ahead(
             *self.system_.next_states(self._readings(steps), steps.bounds), count
         )
-        return {
-            j: Normals(self.schema_.columns[j], means[..., at].ravel(), variances[..., at].ravel())
+        columns, certain = self.schema_.columns, np.ones((means[..., 0].size, 1))
+        found: dict[int, Conditional] = {
+            j: Normals(columns[j], means[..., at].ravel(), variances[..., at].ravel())
             for at, j in enumerate(learned_columns(self.schema_))
         }
+        for j, value in _constants(self.schema_).items():
+            if _is_number(columns[j]):
+                found[j] = Tabulated(columns[j], np.array([value]), certain)
+        return dict(sorted(found.items()))
 
+    def _predicted_columns(self) -> list[int]:
+        return [j for j, column in enumerate(self.schema_.columns) if _is_number(column)]
+
+    @refuses_lengths
     def predict(self, X: Any) -> Any:
-        """The mean of each step's readings, given the steps before it: (steps, columns)."""
+        """The mean of each step's numbers, given the steps before it: (steps, columns)."""
         (steps, sequences), system = self._read(X), self.system_
         found = system.filter(self._readings(steps), steps.bounds)
         states = np.roll(found.means, 1, axis=0) @ system.transition.T + system.transition_offset
         states[found.is_first > 0] = system.initial_mean
-        readings = states @ system.observation.T + system.observation_offset
+        values = self._as_values(states @ system.observation.T + system.observation_offset)
+        readings = np.column_stack([values[j] for j in self._predicted_columns()])
         return sequences.shaped(
             readings[:, 0] if sequences.form.kind in ("vectors", "lists") else readings
         )
 
     def _why_unsuited(self, schema: Schema) -> str | None:
         for column in filter(is_learned, schema.columns):
-            if not (isinstance(column, Numbers) and column.kind == "real"):
+            values = separate_values(column)
+            if column.kind != "real" and (values is None or len(values) > 1):
                 return f"column {column.name!r} is {column.kind}, not real"
-        return None
+        return None if learned_columns(schema) else "no column is real"
+
+
+def _is_number(column: Column) -> bool:
+    return isinstance(column, Numbers) and not column.clock

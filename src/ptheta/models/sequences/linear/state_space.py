@@ -20,7 +20,7 @@ from ptheta.data.storage import Name, Storage
 from ptheta.fitting import sizing
 from ptheta.fitting.em import Run, run_em
 from ptheta.models.contract import Abilities
-from ptheta.models.sequences.base import Lesson
+from ptheta.models.sequences.base import Lesson, refuses_lengths
 from ptheta.models.sequences.linear import starts
 from ptheta.models.sequences.linear.base import LinearModel, Series
 from ptheta.models.sequences.linear.em import Linear, executor_of
@@ -153,7 +153,7 @@ class StateSpace(LinearModel):
         return size
 
     def _learn(self, lesson: Lesson, y: Any, rng: np.random.Generator) -> tuple[Schema, Steps]:
-        series, size = Series.of(lesson), self._size()
+        series, size = Series.of(lesson, reads_every_number=bool(self._given())), self._size()
         if series.steps.lengths.max() < 2:
             raise DataError("Learning how states move takes a sequence of at least two steps.")
         fixed = frozenset([self.fixed] if isinstance(self.fixed, str) else self.fixed)
@@ -223,12 +223,14 @@ class StateSpace(LinearModel):
             merits = sizing.refine(merit, sizing.climb(merit, largest, 1.4, lambda size: 2))
         return fits[sizing.best_size(merits)].parameters.system
 
+    @refuses_lengths
     def filter(self, X: Any) -> States:
         """The distribution of each state, given the readings up to and with its own."""
         steps, sequences = self._read(X)
         found = self.system_.filter(self._readings(steps), steps.bounds)
         return States(sequences.shaped(found.means), sequences.shaped(found.covariances().dense()))
 
+    @refuses_lengths
     def smooth(self, X: Any) -> States:
         """The distribution of each state, given the whole sequence."""
         steps, sequences = self._read(X)

@@ -12,15 +12,15 @@ from ptheta.core.settings import Seed
 from ptheta.core.threads import map_items, row_slices
 from ptheta.data import columns
 from ptheta.data.columns import Levels
-from ptheta.data.inference import ColumnTypes, infer_columns
+from ptheta.data.inference import ColumnTypes
 from ptheta.data.scale import LOG_UNSEEN
-from ptheta.data.scale_inference import FEW_HEAPS
 from ptheta.data.schema import Schema, Values
 from ptheta.data.sequences.sequences import Sequences, bounds_of, steps_between
 from ptheta.models.classifiers.labels import class_names
 from ptheta.models.conditional import Conditional, Tabulated
 from ptheta.models.contract import Abilities
 from ptheta.models.sequences.base import Lesson, SequenceModel
+from ptheta.models.sequences.columns import symbol_schema
 from ptheta.models.sequences.markov import lattice
 from ptheta.models.sequences.markov.counting import count_contexts
 from ptheta.models.sequences.markov.table import ContextTable, history_of
@@ -83,7 +83,7 @@ class MarkovChain(SequenceModel):
                 f"A MarkovChain takes one column of symbols, not {len(lesson.table.names)}. HMM "
                 "takes several; for a long table, name its by and order columns."
             )
-        schema = infer_columns(lesson.table, "categorical", None, FEW_HEAPS, {})
+        schema = symbol_schema(lesson.table, is_declared=bool(lesson.kinds))
         column, steps = schema.columns[0], lesson.steps(schema)
         assert isinstance(column, Levels)
         if not column.levels:
