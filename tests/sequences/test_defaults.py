@@ -236,3 +236,17 @@ def test_symbols_with_a_weak_cycle_are_fitted_as_well_as_by_the_truth():
     truth = HMM.from_parameters([1, 0, 0, 0], moves, 0.2 + 0.2 * np.eye(4))
     letters = truth.sample(1, length=10_000, random_state=0)
     assert HMM(4, random_state=0).fit(letters).score(letters) > truth.score(letters)
+
+
+def test_a_trend_of_whole_numbers_is_not_symbols():
+    assert HMM(1).fit(np.repeat(np.arange(40), 20)).schema_.columns[0].kind != "categorical"
+
+
+@pytest.mark.parametrize("frequency", ["MS", "ME", "D", "6h"])
+@pytest.mark.parametrize("n_given", [1, 2])
+def test_a_short_past_goes_on_at_the_fitted_pace(frequency, n_given, sales):
+    times = pd.date_range("2020-01-01 06:00" if frequency == "6h" else "2020", None, 102, frequency)
+    frame = sales.assign(time=times[:100])
+    model, past = VectorAR(1).fit(frame), frame[-n_given:]
+    assert model.forecast(past, 2).to_frame()["time"].tolist() == list(times[100:])
+    assert model.sample(given=past, length=2)["time"].tolist() == list(times[100:])

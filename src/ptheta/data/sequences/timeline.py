@@ -12,6 +12,7 @@ from ptheta.core.arrays import Bools, Floats, Ints
 from ptheta.core.errors import DataError
 from ptheta.core.progress import muted
 from ptheta.core.records import stored
+from ptheta.data.clock import CALENDARS, from_seconds, to_seconds
 from ptheta.data.columns import Numbers
 from ptheta.data.inference import infer_schema
 from ptheta.data.scale import Scale
@@ -48,11 +49,19 @@ class Timeline:
         skips = is_daily and (rises == 3).any() and ((times + _THURSDAY) % 7 < 5).all()
         return cls(column, times.min() if len(times) else 0.0, step, is_index, bool(skips))
 
-    def paced_like(self, fitted: "Timeline", shows_step: bool) -> "Timeline":
-        """One step says nothing about the spacing, and a few days nothing about weekends."""
-        step = self.step if shows_step else fitted.step
-        skips = fitted.skips_weekends and self.column.clock == "days" and step == 1
-        return replace(self, step=step, skips_weekends=self.skips_weekends or skips)
+    def converted(self, times: Floats, source: "Timeline") -> Floats:
+        """From another's values. A date or two may be in days where many were in months."""
+        own, theirs = self.column.clock or "", source.column.clock or ""
+        if own == theirs or not {own, theirs} <= set(CALENDARS):
+            return times
+        return from_seconds(to_seconds(times, theirs), own)
+
+    def on_clock_of(self, fitted: "Timeline") -> "Timeline":
+        """This column, going on as the fitted one does."""
+        are_dates = {self.column.clock, fitted.column.clock} <= set(CALENDARS)
+        column = replace(self.column, clock=fitted.column.clock) if are_dates else self.column
+        skips = fitted.skips_weekends and are_dates
+        return replace(self, column=column, step=fitted.step, skips_weekends=skips)
 
     def counted(self, times: Floats) -> Floats:
         """On a scale where every step is as long. A weekend that is skipped counts as Friday."""

@@ -248,8 +248,9 @@ class SequenceModel(Model):
         ids, origins = list(range(1, count + 1)), None
         if prefixes is not None:
             ids = prefixes.ids if len(prefixes) == count else ids
-            if prefixes.times is not None and prefixes.lengths.all():
-                origins = prefixes.times[prefixes.bounds[1:] - 1][owners]
+            own, fitted = prefixes.form.timeline, self.form_.timeline
+            if own and fitted and prefixes.times is not None and prefixes.lengths.all():
+                origins = fitted.converted(prefixes.times[prefixes.bounds[1:] - 1][owners], own)
         table = self._assembled(values, bounds, ids, origins, rng)
         if self.form_.kind == "long":
             return table.source

@@ -50,7 +50,9 @@ def holds_symbols(table: Table, is_named: bool) -> bool:
     most = len(raw) / _STEPS_A_SYMBOL
     if len(distinct) > (min(most * 2, _MANY_SYMBOLS) if is_float else max(most, _FEW_SYMBOLS)):
         return False
-    if len(distinct) > _FACES_OF_A_DIE and _are_amounts(rows[distinct.argsort()]):
+    if len(distinct) > _FACES_OF_A_DIE and (
+        _are_amounts(rows[distinct.argsort()]) or _drifts(as_arrow(raw))
+    ):
         return False
     if len(distinct) > _MANY_SYMBOLS:
         tell(
@@ -72,6 +74,13 @@ def _are_amounts(histogram: Ints) -> bool:
     # Von Neumann's ratio, which is near 2 for heights in no order.
     is_smooth = (np.diff(heights) ** 2).sum() < ((heights - heights.mean()) ** 2).sum()
     return bool(is_smooth and histogram.min() < histogram.mean() / 3)
+
+
+def _drifts(cells: pa.Array) -> bool:
+    """Whether the steps move only to values nearby, as a trend does and codes do not."""
+    values = cells.drop_null().to_numpy().astype(float)
+    moves = np.diff(values)
+    return bool((moves[moves != 0] ** 2).mean() < values.var() / 2)
 
 
 def step_schema(table: Table, kinds: dict[Name, str], is_named: bool) -> Schema:

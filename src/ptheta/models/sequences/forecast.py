@@ -80,14 +80,20 @@ class Forecast:
             name = "sequence" if past.form.by is None else past.form.by
             parts.append((name, pd.Series(past.ids).repeat(self._steps).to_numpy()))
         if timeline and past.times is not None and past.lengths.all():
-            if self._fitted:
-                timeline = timeline.paced_like(self._fitted, shows_step=bool(past.is_later.any()))
-            times = timeline.after(np.repeat(past.times[past.bounds[1:] - 1], self._steps), ahead)
+            timeline, times = self._paced(timeline, past.times)
+            times = timeline.after(np.repeat(times[past.bounds[1:] - 1], self._steps), ahead)
             parts.append((timeline.column.name, timeline.shown(times)))
         parts.append(("ahead", ahead))
         for name, own in self._columns.items():
             parts += _described(name, own, _tails(level))
         return pd.concat([pd.Series(cells, name=name) for name, cells in parts], axis=1)
+
+    def _paced(self, own: Timeline, times: Floats) -> tuple[Timeline, Floats]:
+        """A few steps show little of their pace, so the fitted one holds unless they break it."""
+        fitted = own.on_clock_of(self._fitted or own)
+        converted = fitted.converted(times, own)
+        rises = np.diff(fitted.counted(converted))[self._past.is_later[1:]]
+        return (fitted, converted) if (rises == fitted.step).all() else (own, times)
 
     def __repr__(self) -> str:
         return repr(self.to_frame())
