@@ -8,12 +8,12 @@ from pathlib import Path
 
 from threadpoolctl import threadpool_info
 
-from benchmarks import classifiers, deep, digits, gaussian, sequences, synthetic, tables
+from benchmarks import classifiers, deep, digits, gaussian, sequences, synthetic, tables, text
 from benchmarks.harness import HEADER
 from ptheta.core.threads import thread_count
 
 SUITES = gaussian.SUITES | tables.SUITES | synthetic.SUITES | deep.SUITES | digits.SUITES
-SUITES |= classifiers.SUITES | sequences.SUITES
+SUITES |= classifiers.SUITES | sequences.SUITES | text.SUITES
 
 
 def main() -> int:
@@ -37,4 +37,5 @@ def main() -> int:
     return 0 if all_agree else 1
 
 
-sys.exit(main())
+if __name__ == "__main__":
+    sys.exit(main())

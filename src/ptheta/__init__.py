@@ -18,6 +18,9 @@ if TYPE_CHECKING:
     from ptheta.api.leaderboard import Leaderboard as Leaderboard
     from ptheta.core.errors import PthetaError as PthetaError
     from ptheta.data.conditions import between as between
+    from ptheta.data.documents.corpus import Corpus as Corpus
+    from ptheta.data.documents.files import read_corpus as read_corpus
+    from ptheta.data.documents.trees import Tree as Tree
     from ptheta.data.reading import read as read
     from ptheta.data.sequences.files import read_sequences as read_sequences
     from ptheta.data.sequences.sequences import Sequences as Sequences
@@ -32,6 +35,7 @@ if TYPE_CHECKING:
     from ptheta.models.classifiers.joint import BayesClassifier as BayesClassifier
     from ptheta.models.classifiers.naive_bayes import NaiveBayes as NaiveBayes
     from ptheta.models.flows.flow import NormalizingFlow as NormalizingFlow
+    from ptheta.models.grammars.pcfg import PCFG as PCFG
     from ptheta.models.mixtures.gaussian import GaussianMixture as GaussianMixture
     from ptheta.models.mixtures.mixture import Independent as Independent
     from ptheta.models.mixtures.mixture import Mixture as Mixture
@@ -39,27 +43,32 @@ if TYPE_CHECKING:
     from ptheta.models.sequences.linear.state_space import StateSpace as StateSpace
     from ptheta.models.sequences.linear.vector_ar import VectorAR as VectorAR
     from ptheta.models.sequences.markov.markov_chain import MarkovChain as MarkovChain
+    from ptheta.models.topics.lda import LDA as LDA
 
 _HOMES = {
     "AODE": "models.classifiers.aode",
     "Autoencoder": "models.autoencoders.models",
     "BayesClassifier": "models.classifiers.joint",
     "BoltzmannMachine": "models.boltzmann.models",
+    "Corpus": "data.documents.corpus",
     "Evaluation": "api.evaluation.result",
     "GAN": "models.adversarial.gan",
     "GaussianMixture": "models.mixtures.gaussian",
     "HMM": "models.sequences.hidden.hmm",
     "Independent": "models.mixtures.mixture",
+    "LDA": "models.topics.lda",
     "Leaderboard": "api.leaderboard",
     "MarkovChain": "models.sequences.markov.markov_chain",
     "Mixture": "models.mixtures.mixture",
     "NADE": "models.autoregressive.nade",
     "NaiveBayes": "models.classifiers.naive_bayes",
     "NormalizingFlow": "models.flows.flow",
+    "PCFG": "models.grammars.pcfg",
     "PthetaError": "core.errors",
     "RBM": "models.boltzmann.models",
     "Sequences": "data.sequences.sequences",
     "StateSpace": "models.sequences.linear.state_space",
+    "Tree": "data.documents.trees",
     "VAE": "models.autoencoders.models",
     "VectorAR": "models.sequences.linear.vector_ar",
     "between": "data.conditions",
@@ -68,6 +77,7 @@ _HOMES = {
     "fit": "api.choosing",
     "load": "api.catalogue",
     "read": "data.reading",
+    "read_corpus": "data.documents.files",
     "read_sequences": "data.sequences.files",
     "write": "data.writing",
 }

@@ -163,13 +163,58 @@ def test_sequences_in_text_files(shell):
     shell("sample words.ptheta -n 4 --length 2 -o more.txt")
     assert [len(line.split()) for line in Path("more.txt").read_text().splitlines()] == [2] * 4
     assert "bits/step" in shell("compare genes.fasta").out
-    assert "model of a table" in shell("forecast model people.csv", status=1).err
+    assert "model of table" in shell("forecast model people.csv", status=1).err
 
 
 def test_a_blank_row_in_a_series_is_a_step(shell):
     Path("series.csv").write_text("a,b\n1.5,2.5\n,\n2.5,1.5\n3.5,0.25\n1.25,2.75\n,\n")
     shell("fit series.csv --model vector-ar")
     assert ptheta.load("series.ptheta").lengths_[0] == 5
+
+
+@pytest.mark.parametrize("source", ["texts", "texts.txt --model lda", "texts.csv --text body"])
+def test_topics(shell, source):
+    texts = ["Ants and bees build nests.", "Cod, eels and herring swim."] * 6
+    Path("texts").mkdir(exist_ok=True)
+    for at, text in enumerate(texts):
+        Path(f"texts/{at:02}.txt").write_text(text)
+    Path("texts.txt").write_text("\n".join(texts))
+    pd.DataFrame({"key": range(12), "body": texts}).to_csv("texts.csv", index=False)
+    Path("stop.txt").write_text("and build")
+    shell(f"fit {source} --set n_topics=2 --stop-words stop.txt --seed 0 -o lda --report lda.html")
+    given = source.removesuffix(" --model lda")
+    found = frame(shell(f"topics lda {given}").out)["topic"]
+    assert found.tolist() == [found[0], 1 - found[0]] * 6
+    assert set(frame(shell("topics lda -n 3").out)["words"][found[0]].split()) == {
+        "ants",
+        "bees",
+        "nests",
+    }
+    assert frame(shell(f"score lda {given}").out)["log_prob"].between(-8, -3).all()
+    assert len(shell("sample lda -n 2 --length 4 --given topic=1").out.split()) == 8
+    assert "herring" in shell("inspect lda").out and "herring" in Path("lda.html").read_text()
+    assert "for table or sequences" in shell("impute lda texts.txt", status=1).err
+
+
+def test_grammars(shell):
+    Path("toy.pcfg").write_text("S -> S S [0.4] | 'x' [0.6]\n")
+    Path("lines.txt").write_text("x x\ny\nx x x\n")
+    shell("fit toy.pcfg")
+    out, err = shell("parse toy.ptheta lines.txt")
+    assert out.splitlines()[:2] == ["(S (S x) (S x))", ""] and "1 of 3" in err
+    assert frame(shell("parse toy.ptheta lines.txt -k 5").out)["sentence"].tolist() == [1, 2, 3, 3]
+    assert frame(shell("score toy.ptheta lines.txt").out)["log_prob"][1] == -np.inf
+    assert shell("inspect toy.ptheta --grammar").out == "S -> 'x' [0.6]\nS -> S S [0.4]\n"
+    shell("sample toy.ptheta -n 40 --trees --length 9 -o trees.txt")
+    shell("sample toy.ptheta -n 40 --length 9 -o plain.txt")
+    shell("fit trees.txt --model pcfg")
+    shell("fit plain.txt --grammar toy.pcfg")
+    assert (
+        "S -> S S" in shell("inspect trees.ptheta").out
+        and "2 rules" in shell("inspect plain.ptheta").out
+    )
+    Path("bad.mrg").write_text("(S x)\n(S (A x)\n")
+    assert "bad.mrg, line 2" in shell("fit bad.mrg", status=1).err
 
 
 def test_sample_obeys_conditions_and_seeds(shell):

@@ -18,6 +18,7 @@ from ptheta.models.classifiers.joint import BayesClassifier
 from ptheta.models.classifiers.naive_bayes import NaiveBayes
 from ptheta.models.contract import Model, Saved
 from ptheta.models.flows.flow import NormalizingFlow
+from ptheta.models.grammars.pcfg import PCFG
 from ptheta.models.mixtures.gaussian import GaussianMixture
 from ptheta.models.mixtures.mixture import Independent, Mixture
 from ptheta.models.sequences.base import SequenceModel
@@ -26,6 +27,7 @@ from ptheta.models.sequences.linear.state_space import StateSpace
 from ptheta.models.sequences.linear.vector_ar import VectorAR
 from ptheta.models.sequences.markov.markov_chain import MarkovChain
 from ptheta.models.table_model import TableModel
+from ptheta.models.topics.lda import LDA
 
 Family = TypeVar("Family", bound=Model)
 
@@ -44,7 +46,7 @@ TABLE_MODELS: tuple[type[TableModel], ...] = (
     GAN,
 )
 SEQUENCE_MODELS: tuple[type[SequenceModel], ...] = (MarkovChain, VectorAR, HMM, StateSpace)
-MODELS: tuple[type[Model], ...] = (*TABLE_MODELS, *SEQUENCE_MODELS)
+MODELS: tuple[type[Model], ...] = (*TABLE_MODELS, *SEQUENCE_MODELS, LDA, PCFG)
 
 
 def shell_name(model: type[Model]) -> str:
@@ -74,7 +76,7 @@ def models_listed(models: Any, kind: type[Family]) -> dict[str, Family]:
         if not isinstance(model, kind):
             raise SettingError(
                 f"{type(model).__name__} is a model of {model.abilities.data}, which this data is "
-                "not. Sequences go in ptheta.Sequences(data)."
+                "not. Sequences go in ptheta.Sequences(data), and documents in ptheta.Corpus(data)."
             )
     return {" ".join(repr(model).split()).removesuffix("()"): model for model in instances}
 

@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from ptheta.api.contests import sequences, tables
+from ptheta.api.contests import documents, sequences, tables
 from ptheta.api.leaderboard import Leaderboard
 from ptheta.core.errors import DataError
 from ptheta.core.settings import Seed
+from ptheta.data.documents.corpus import Corpus
 from ptheta.data.inference import ColumnTypes
 from ptheta.data.sequences.forms import is_frame
 from ptheta.data.sequences.sequences import Sequences
@@ -44,7 +45,7 @@ def compare(
     column_types: ColumnTypes = None,
     random_state: Seed = None,
 ) -> Leaderboard:
-    """Rank models by the bits they need for a held-out row or step, as it was recorded.
+    """Rank models by the bits they need for a held-out row, step or word, as it was recorded.
 
     `models` are names, classes or unfitted models; by default, every one that suits the data.
     With a `target`, they are ranked by their log loss on that column, beside logistic regression.
@@ -62,7 +63,13 @@ def rank(
     is_thorough: bool,
 ) -> Leaderboard:
     refuse_ambiguous(data)
-    contest = sequences if isinstance(data, Sequences) else tables
+    contest = (
+        sequences
+        if isinstance(data, Sequences)
+        else documents
+        if isinstance(data, Corpus)
+        else tables
+    )
     return contest.rank_models(
         data, models, target, sample_weight, column_types, random_state, is_thorough
     )
@@ -80,6 +87,7 @@ def refuse_ambiguous(data: Any) -> None:
         is_rows = not isinstance(first, str) and (isinstance(first, dict) or not is_frame(first))
     if not is_rows:
         raise DataError(
-            "This list is ambiguous. For sequences use ptheta.Sequences(the_list), and for one "
-            "column of a table {'name': the_list}. The rows of a table must be equally long."
+            "This list is ambiguous. For sequences use ptheta.Sequences(the_list), for documents "
+            "ptheta.Corpus(the_list), and for one column of a table {'name': the_list}. The rows "
+            "of a table must be equally long."
         )

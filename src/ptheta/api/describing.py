@@ -7,7 +7,7 @@ Record = dict[str, str]
 
 
 def _gaps_in_scores(abilities: Abilities) -> str:
-    if abilities.likelihood is None:
+    if abilities.likelihood is None or abilities.columns == "words":
         return ""
     return "marginalised" if abilities.marginalises_gaps else "approximated"
 

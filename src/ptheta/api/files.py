@@ -39,7 +39,8 @@ def configured_model(
     name: str, settings: Iterable[str], target: Name = None, **common: Any
 ) -> Model:
     """A model by name, with arguments written as `name=value`; a classifier if given a target."""
-    model = model_named(name)(**common)
+    family = model_named(name)
+    model = family(**{key: value for key, value in common.items() if key in family().get_params()})
     if target is None and model.abilities.supervised:
         raise SettingError(f"{type(model).__name__} is a classifier. Name its label with --target.")
     if target is not None and not isinstance(model, TableModel | HMM):

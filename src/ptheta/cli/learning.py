@@ -16,9 +16,11 @@ from ptheta.cli.options import (
     SequenceBy,
     ShowData,
     Target,
+    Text,
     Types,
     Weights,
     check_target,
+    refuse_others,
 )
 from ptheta.core.errors import SettingError
 
@@ -41,6 +43,14 @@ def fit(
     sequence_by: SequenceBy = None,
     order_by: OrderBy = None,
     sequences: AsSequences = False,
+    text: Text = None,
+    stop_words: Annotated[
+        str | None,
+        typer.Option(metavar="FILE", help="Words to leave out, in place of the usual ones."),
+    ] = None,
+    grammar: Annotated[
+        str | None, typer.Option(metavar="FILE", help="The grammar to train on plain sentences.")
+    ] = None,
     types: Types = None,
     weights: Weights = None,
     report: ReportFile = None,
@@ -48,9 +58,10 @@ def fit(
     seed: Seed = None,
     encoding: Encoding = "utf-8",
 ) -> None:
-    """Learn the distribution of a table or of sequences, and save the model."""
+    """Learn the distribution of a table, sequences or text, and save the model."""
     from ptheta.api import choosing, files
     from ptheta.api.sequence_files import Layout
+    from ptheta.api.text_files import Wording
     from ptheta.cli.display import say
 
     output = (
@@ -60,6 +71,8 @@ def fit(
     check_target(output, data)
     check_target(report, data, output)
     column_types = files.parse_types(types or ())
+    wording = Wording(text, stop_words, grammar)
+    model = wording.model_name(data, model)
     if model == "auto" and setting:
         raise SettingError("--set needs --model, since each model has its own settings.")
     common = {"column_types": column_types, "random_state": seed}
@@ -68,21 +81,36 @@ def fit(
     )
     is_sequential = named is not None and named.abilities.data == "sequences"
     layout = Layout(sequence_by, order_by, sequences or is_sequential)
-    rows, sample_weight = layout.read_training(data, encoding, column_types, weights, target)
     maker: object
-    if named is None:
+    kind = "table" if named is None else named.abilities.data
+    refuse_others(kind, kind in ("documents", "sentences"), text=text)
+    refuse_others(kind, kind == "documents", stop_words=stop_words)
+    refuse_others(kind, kind == "sentences", grammar=grammar)
+    refuse_others(kind, kind != "sentences", report=report)
+    if named is not None and kind in ("documents", "sentences"):
+        refuse_others(
+            kind, False, weights=weights, type=types, sequence_by=sequence_by, order_by=order_by
+        )
+        named, rows = wording.fitted(named, data, encoding)
+        maker = named
+    elif named is None:
+        rows, sample_weight = layout.read_training(data, encoding, column_types, weights, target)
         board = choosing.rank(
             rows, None, target, sample_weight, column_types, seed, is_thorough=False
         )
         named, maker = board.best, board
     else:
+        rows, sample_weight = layout.read_training(data, encoding, column_types, weights, target)
         maker = named.fit(rows, target if is_sequential else None, sample_weight)
     named.save(output)
     say(f"{named.headline()}. Saved to {output}.")
     if report:
         evaluation = ptheta.evaluate(rows, maker, show_data=show_data, random_state=seed)
         evaluation.save(report)
-        say(f"Its synthetic data {evaluation.verdict}. See {report}.")
+        verdict = (
+            f"Its synthetic data {evaluation.verdict}." if kind != "documents" else repr(evaluation)
+        )
+        say(f"{verdict} See {report}.")
 
 
 def compare(
@@ -97,6 +125,7 @@ def compare(
     sequence_by: SequenceBy = None,
     order_by: OrderBy = None,
     sequences: AsSequences = False,
+    text: Text = None,
     types: Types = None,
     weights: Weights = None,
     seed: Seed = None,
@@ -112,7 +141,14 @@ def compare(
     column_types = files.parse_types(types or ())
     is_sequential = any(model_named(name).abilities.data == "sequences" for name in model or ())
     layout = Layout(sequence_by, order_by, sequences or is_sequential)
-    rows, sample_weight = layout.read_training(data, encoding, column_types, weights, target)
+    if (
+        text
+        or Path(data).is_dir()
+        or any(model_named(name).abilities.data == "documents" for name in model or ())
+    ):
+        rows, sample_weight = ptheta.read_corpus(data, text, encoding=encoding), None
+    else:
+        rows, sample_weight = layout.read_training(data, encoding, column_types, weights, target)
     board = ptheta.compare(
         rows,
         model or None,
@@ -146,6 +182,7 @@ def evaluate(
     sequence_by: SequenceBy = None,
     order_by: OrderBy = None,
     sequences: AsSequences = False,
+    text: Text = None,
     types: Types = None,
     seed: Seed = None,
     encoding: Encoding = "utf-8",
@@ -161,6 +198,8 @@ def evaluate(
     layout = Layout(sequence_by, order_by, sequences)
 
     def table(path: str) -> object:
+        if maker is not None and maker.abilities.data in ("documents", "sentences"):
+            return ptheta.read_corpus(path, text, encoding=encoding, stop_words=None)
         if maker is not None and maker.abilities.data == "sequences":
             return read_for(maker, path, encoding).sequences
         return layout.read_training(path, encoding, column_types)[0]

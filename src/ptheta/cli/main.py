@@ -14,7 +14,7 @@ from ptheta.cli.options import check_target
 from ptheta.core.errors import PthetaError, first_line
 
 app = typer.Typer(
-    help="Learn the distribution of a table or of sequences, then sample, score and predict.",
+    help="Learn the distribution of a table, sequences or text, then sample, score and predict.",
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
@@ -55,6 +55,8 @@ for _command in (
     using.impute,
     using.predict,
     using.forecast,
+    using.topics,
+    using.parse,
     using.inspect,
     learning.compare,
     learning.evaluate,

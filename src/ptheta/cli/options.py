@@ -10,7 +10,7 @@ from ptheta.core.errors import SettingError
 Data = Annotated[
     str,
     typer.Argument(
-        help="CSV, TSV, Parquet, JSON Lines, xlsx, .npy, FASTA or .txt; - for standard input."
+        help="A table, a FASTA or text file, or a folder of texts; - for standard input."
     ),
 ]
 ModelFile = Annotated[str, typer.Argument(metavar="MODEL", help="A file that `ptheta fit` wrote.")]
@@ -44,6 +44,9 @@ ShowData = Annotated[
 ]
 
 
+Text = Annotated[
+    str | None, typer.Option(metavar="COLUMN", help="The column of documents or sentences.")
+]
 SequenceBy = Annotated[
     str | None, typer.Option(metavar="COLUMN", help="The column that names each row's sequence.")
 ]
@@ -64,3 +67,10 @@ def check_target(output: str | None, *sources: str | None) -> None:
         for source in filter(None, sources):
             if Path(output).resolve() == Path(source).resolve():
                 raise SettingError(f"The output would replace {source}. Give it another name.")
+
+
+def refuse_others(kind: str, do_apply: bool, **options: object) -> None:
+    """Refuse any of these options that was given, unless they apply to this kind of data."""
+    for name, value in () if do_apply else options.items():
+        if value is not None:
+            raise SettingError(f"--{name.replace('_', '-')} does not apply to a model of {kind}.")

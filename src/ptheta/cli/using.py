@@ -11,7 +11,9 @@ from ptheta.cli.options import (
     ModelFile,
     Output,
     Seed,
+    Text,
     check_target,
+    refuse_others,
 )
 from ptheta.core.errors import SettingError
 
@@ -20,9 +22,7 @@ _MOST_STATES_SHOWN = 30
 
 def sample(
     model_file: ModelFile,
-    n: Annotated[
-        int | None, typer.Option("-n", "--rows", help="How many rows or sequences; 10 by default.")
-    ] = None,
+    n: Annotated[int | None, typer.Option("-n", "--rows", help="How many; 10 by default.")] = None,
     given: Annotated[
         list[str] | None,
         typer.Option(metavar="COLUMN=VALUE", help="sex=Female, race=Black,Other or age=30..40."),
@@ -35,24 +35,35 @@ def sample(
         str | None, typer.Option(metavar="COLUMN", help="Give its levels equally many rows.")
     ] = None,
     length: Annotated[
-        int | None, typer.Option(help="The steps of each sequence; by default, as in training.")
+        int | None, typer.Option(help="Of each sequence or document; the most words of a sentence.")
     ] = None,
     prefix: Annotated[
         str | None, typer.Option(metavar="FILE", help="Sequences to continue.")
     ] = None,
+    trees: Annotated[
+        bool, typer.Option("--trees", help="A grammar's trees, not their words.")
+    ] = False,
     missing: Annotated[bool, typer.Option(help="Put gaps where real rows have them.")] = True,
     seed: Seed = None,
     output: Output = "-",
     encoding: Encoding = "utf-8",
 ) -> None:
-    """Draw new rows or sequences."""
-    from ptheta.api import files, sequence_files
+    """Draw new rows, sequences, documents or sentences."""
+    from ptheta.api import files, sequence_files, text_files
     from ptheta.data.conditions import parse_conditions
 
-    model, is_sequential = _opened(model_file, output)
-    _refuse_others(model, is_sequential, length=length, prefix=prefix)
-    _refuse_others(model, not is_sequential, given=given, given_rows=given_rows, balance=balance)
-    if is_sequential:
+    model, kind = _opened(model_file, output)
+    refuse_others(kind, kind == "sequences", prefix=prefix)
+    refuse_others(kind, kind == "table", given_rows=given_rows, balance=balance)
+    refuse_others(kind, kind != "table", length=length)
+    refuse_others(kind, kind in ("table", "documents"), given=given)
+    refuse_others(kind, kind == "sentences", trees=trees or None)
+    if kind in ("documents", "sentences"):
+        text_files.write_sample(
+            model, 10 if n is None else n, length, given or [], trees, seed, output
+        )
+        return
+    if kind == "sequences":
         past = sequence_files.read_for(model, prefix, encoding) if prefix else None
         sequence_files.write_sample(model, n, length, past, missing, seed, output)
         return
@@ -80,14 +91,21 @@ def score(
             help="Also add each cell's surprise, and the oddest column; or score each step.",
         ),
     ] = False,
+    text: Text = None,
     output: Output = "-",
     encoding: Encoding = "utf-8",
 ) -> None:
-    """Add a log_prob column: the log probability of each row or sequence, in nats."""
-    from ptheta.api import files, sequence_files
+    """Add a log_prob column: the log probability of each example, in nats."""
+    from ptheta.api import files, sequence_files, text_files
 
-    model, is_sequential = _opened(model_file, output)
-    if is_sequential:
+    model, kind = _opened(model_file, output)
+    is_text = kind in ("documents", "sentences")
+    refuse_others(kind, is_text, text=text)
+    refuse_others(kind, not is_text, explain=explain or None)
+    if is_text:
+        ptheta.write(text_files.scored(model, text_files.Wording(text), data, encoding), output)
+        return
+    if kind == "sequences":
         result = sequence_files.scored(
             model, sequence_files.read_for(model, data, encoding, output), explain
         )
@@ -109,8 +127,8 @@ def impute(
     """Fill in the gaps of a table or of sequences."""
     from ptheta.api import files, sequence_files
 
-    model, is_sequential = _opened(model_file, output)
-    if is_sequential:
+    model, kind = _opened(model_file, output, "table", "sequences")
+    if kind == "sequences":
         given = sequence_files.read_for(model, data, encoding, output)
         sequence_files.write_imputed(model, given, draw, seed, output, data)
         return
@@ -134,9 +152,9 @@ def predict(
     """Add each row's most probable class, or each step's hidden state, with probabilities."""
     from ptheta.api import files, sequence_files
 
-    model, is_sequential = _opened(model_file, output)
-    _refuse_others(model, not is_sequential, target=target, explain=explain or None)
-    if is_sequential:
+    model, kind = _opened(model_file, output, "table", "sequences")
+    refuse_others(kind, kind == "table", target=target, explain=explain or None)
+    if kind == "sequences":
         result = sequence_files.predicted(
             model, sequence_files.read_for(model, data, encoding, output)
         )
@@ -158,23 +176,29 @@ def forecast(
     """Forecast the next steps of each sequence, with intervals."""
     from ptheta.api import sequence_files
 
-    model, is_sequential = _opened(model_file, output)
-    if not is_sequential:
-        raise SettingError(
-            f"{model_file} is a model of a table. Fit one with --order-by or --sequences."
-        )
+    model = _opened(model_file, output, "sequences")[0]
     past = sequence_files.read_for(model, data, encoding).sequences
     ptheta.write(model.forecast(past, steps).to_frame(level), output)
 
 
-def inspect(model_file: ModelFile) -> None:
-    """Show a saved model, and what it took each column for."""
+def inspect(
+    model_file: ModelFile,
+    grammar: Annotated[
+        bool, typer.Option("--grammar", help="Write all of a grammar's rules, and nothing else.")
+    ] = False,
+) -> None:
+    """Show a saved model, and its columns, topics or first rules."""
     from ptheta.cli.display import show, show_table
-    from ptheta.models.summary import column_records
 
     model = ptheta.load(model_file)
+    refuse_others(
+        model.abilities.data, model.abilities.data == "sentences", grammar=grammar or None
+    )
+    if grammar:
+        typer.echo(model.to_string(), nl=False)
+        return
     show(model.headline() + "\n")
-    show_table(column_records(model.schema_, model.gaps_.rates))
+    show_table(model._records())
     transitions = model._transitions() if model.abilities.data == "sequences" else None
     if transitions is not None and len(transitions) <= _MOST_STATES_SHOWN:
         show()
@@ -182,20 +206,59 @@ def inspect(model_file: ModelFile) -> None:
         show_table(cells.reset_index(names="from").to_dict("records"))
 
 
-def _opened(model_file: str, output: str) -> tuple[Any, bool]:
-    """The model, and whether it is of sequences, once the output is known to be writable."""
+def topics(
+    model_file: ModelFile,
+    data: Annotated[
+        str | None, typer.Argument(help="Documents to give their shares of the topics.")
+    ] = None,
+    words: Annotated[int, typer.Option("--words", "-n", help="The top words to show.")] = 10,
+    text: Text = None,
+    output: Output = "-",
+    encoding: Encoding = "utf-8",
+) -> None:
+    """List a model's topics, or find those of some documents."""
+    from ptheta.api import text_files
+
+    model = _opened(model_file, output, "documents")[0]
+    if data:
+        ptheta.write(
+            text_files.with_topics(model, text_files.Wording(text), data, encoding), output
+        )
+    else:
+        ptheta.write(model.topic_table(words).round(4), output)
+
+
+def parse(
+    model_file: ModelFile,
+    data: Annotated[str, typer.Argument(help="A sentence on each line; - for standard input.")],
+    k: Annotated[
+        int | None, typer.Option("-k", "--best", help="List so many trees of each, in a table.")
+    ] = None,
+    text: Text = None,
+    output: Output = "-",
+    encoding: Encoding = "utf-8",
+) -> None:
+    """Give each sentence its likeliest tree."""
+    from ptheta.api import text_files
+    from ptheta.cli.display import say
+
+    model = _opened(model_file, output, "sentences")[0]
+    sentences = text_files.Wording(text).sentences(data, encoding)
+    if n_failed := text_files.write_parses(model, sentences, k, output):
+        say(f"{n_failed:,} of {len(sentences):,} sentences have no parse.")
+
+
+def _opened(model_file: str, output: str, *kinds: str) -> tuple[Any, str]:
+    """The model, which must be of one of any `kinds` of data, and its kind. Checks the output."""
     from ptheta.api.sequence_files import check_sequence_output
     from ptheta.data.writing import check_output
 
     check_target(output, model_file)
     model = ptheta.load(model_file)
-    is_sequential = model.abilities.data == "sequences"
-    (check_sequence_output if is_sequential else check_output)(output)
-    return model, is_sequential
-
-
-def _refuse_others(model: Any, do_apply: bool, **options: Any) -> None:
-    for name, value in () if do_apply else options.items():
-        if value is not None:
-            option = name.replace("_", "-")
-            raise SettingError(f"--{option} does not apply to a model of {model.abilities.data}.")
+    kind = model.abilities.data
+    if kinds and kind not in kinds:
+        raise SettingError(
+            f"{model_file} is a model of {kind}, and this command is for {' or '.join(kinds)}."
+        )
+    (check_output if kind == "table" else check_sequence_output)(output)
+    return model, kind

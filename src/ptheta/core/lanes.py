@@ -1,8 +1,9 @@
-"""A SIMD vector of `WIDTH` doubles for Numba kernels.
+"""A SIMD vector of `WIDTH` numbers for Numba kernels.
 
 Numba's own vectoriser cannot keep a tile of sums in registers or vectorise `exp`. With this type
 a kernel reads as scalar code and runs on `WIDTH` rows, or `WIDTH` components, at once. Operators
-work on lanes and numbers alike; a comparison gives a mask for `where`.
+work on lanes and numbers alike; a comparison gives a mask for `where`. Lanes are doubles, unless
+they come from a float32 array or `fill_singles`; those have only arithmetic, sums and extremes.
 
 Numba keys its cache by a kernel's own file: run `make clean` after editing this one.
 """
@@ -40,6 +41,7 @@ class _VectorModel(models.PrimitiveModel):
 
 
 _lanes = _VectorType("lanes", ir.DoubleType())
+_singles = _VectorType("single_lanes", ir.FloatType())
 _mask = _VectorType("lane_mask", ir.IntType(1))
 
 
@@ -50,13 +52,14 @@ def padded(count: int) -> int:
 
 def _vectors(context: Any, builder: Any, signature: Any, arguments: Any) -> list[Any]:
     """The arguments, with each plain number copied into every lane."""
-    vectors = []
+    vectors, is_single = [], _singles in signature.args or signature.return_type == _singles
+    blank = ir.VectorType(ir.FloatType(), WIDTH) if is_single else _DOUBLES
     for kind, value in zip(signature.args, arguments, strict=True):
         if isinstance(kind, _VectorType):
             vectors.append(value)
             continue
-        number = context.cast(builder, value, kind, types.float64)
-        first = builder.insert_element(_DOUBLES(ir.Undefined), number, ir.IntType(32)(0))
+        number = context.cast(builder, value, kind, types.float32 if is_single else types.float64)
+        first = builder.insert_element(blank(ir.Undefined), number, ir.IntType(32)(0))
         lane_zero = ir.VectorType(ir.IntType(32), WIDTH)(None)
         vectors.append(builder.shuffle_vector(first, first, lane_zero))
     return vectors
@@ -71,6 +74,8 @@ def _emitter(emit: Callable[..., Any]) -> Callable[..., Any]:
 
 def _define_operator(operation: Any, result: _VectorType, emit: Callable[..., Any]) -> None:
     def typer(left: Any, right: Any) -> Any:
+        if _singles in (left, right):
+            return _singles if result == _lanes and _lanes not in (left, right) else None
         return result if _lanes in (left, right) else None
 
     type_callable(operation)(lambda context: typer)
@@ -104,16 +109,22 @@ def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     index = [context.cast(builder, part, kind, types.intp) for part, kind in parts]
     index += [context.get_constant(types.intp, 0)] * (array_type.ndim - len(index))
     pointer = cgutils.get_item_pointer(context, builder, array_type, array, index)
-    return builder.bitcast(pointer, _DOUBLES.as_pointer())
+    return builder.bitcast(
+        pointer, ir.VectorType(_lanes_of(array_type).element, WIDTH).as_pointer()
+    )
 
 
-def _holds_lanes(array: Any) -> bool:
-    return array.layout == "C" and array.dtype == types.float64
+def _lanes_of(array: Any) -> Any:
+    kinds = {types.float64: _lanes, types.float32: _singles}
+    return kinds.get(array.dtype) if array.layout == "C" else None
 
 
 def _call(builder: Any, name: str, result: ir.Type, *arguments: Any) -> Any:
+    bits = 32 if result == ir.FloatType() else 64
     signature = ir.FunctionType(result, [argument.type for argument in arguments])
-    function = cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}.v{WIDTH}f64")
+    function = cgutils.get_or_insert_function(
+        builder.module, signature, f"llvm.{name}.v{WIDTH}f{bits}"
+    )
     return builder.call(function, arguments, fastmath=("reassoc",))
 
 
@@ -122,18 +133,18 @@ def load(typing_context: Any, array: Any, index: Any) -> Any:
     """`WIDTH` neighbours from `array[index]` on. Missing trailing indices are 0."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.load(_address(context, builder, signature, arguments), align=8)
+        return builder.load(_address(context, builder, signature, arguments), align=4)
 
-    return (_lanes(array, index), generate) if _holds_lanes(array) else None
+    return (_lanes_of(array)(array, index), generate) if _lanes_of(array) else None
 
 
 @intrinsic
 def store(typing_context: Any, array: Any, index: Any, value: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        builder.store(arguments[2], _address(context, builder, signature, arguments), align=8)
+        builder.store(arguments[2], _address(context, builder, signature, arguments), align=4)
         return context.get_dummy_value()
 
-    return (types.none(array, index, _lanes), generate) if _holds_lanes(array) else None
+    return (types.none(array, index, value), generate) if _lanes_of(array) == value else None
 
 
 @intrinsic
@@ -142,16 +153,21 @@ def accumulate(typing_context: Any, array: Any, index: Any, value: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         address = _address(context, builder, signature, arguments)
-        total = builder.fadd(builder.load(address, align=8), arguments[2], flags=("contract",))
-        builder.store(total, address, align=8)
+        total = builder.fadd(builder.load(address, align=4), arguments[2], flags=("contract",))
+        builder.store(total, address, align=4)
         return context.get_dummy_value()
 
-    return (types.none(array, index, _lanes), generate) if _holds_lanes(array) else None
+    return (types.none(array, index, value), generate) if _lanes_of(array) == value else None
 
 
 @intrinsic
 def fill(typing_context: Any, number: Any) -> Any:
     return _lanes(number), _emitter(lambda builder, lanes: lanes)
+
+
+@intrinsic
+def fill_singles(typing_context: Any, number: Any) -> Any:
+    return _singles(number), _emitter(lambda builder, lanes: lanes)
 
 
 @intrinsic
@@ -166,7 +182,7 @@ def _extreme(symbol: str) -> Callable[..., Any]:
 @intrinsic
 def at_least(typing_context: Any, value: Any, floor: Any) -> Any:
     """The larger of the two; `floor` where `value` is NaN."""
-    return _lanes(value, floor), _extreme(">")
+    return (_singles if value == _singles else _lanes)(value, floor), _extreme(">")
 
 
 @intrinsic
@@ -187,10 +203,9 @@ def all_of(typing_context: Any, mask: Any) -> Any:
 @intrinsic
 def lane_sum(typing_context: Any, value: Any) -> Any:
     def emit(builder: Any, lanes: Any) -> Any:
-        double = ir.DoubleType()
-        return _call(builder, "vector.reduce.fadd", double, double(-0.0), lanes)
+        return _call(builder, "vector.reduce.fadd", value.element, value.element(-0.0), lanes)
 
-    return types.float64(value), _emitter(emit)
+    return (types.float32 if value == _singles else types.float64)(value), _emitter(emit)
 
 
 def _elementwise(name: str) -> Any:

@@ -63,7 +63,7 @@ def _are_sentences(levels: pa.Array) -> bool:
     return n_spaces >= _SENTENCE_WORDS - 1 or pc.mean(pc.binary_length(levels)).as_py() > 48
 
 
-def _look_personal(levels: pa.Array) -> Bools:
+def look_personal(levels: pa.Array) -> Bools:
     pattern = "|".join(f"(?:{pattern})" for pattern in _PATTERNS.values())
     return pc.match_substring_regex(levels, pattern).to_numpy(zero_copy_only=False)
 
@@ -73,7 +73,7 @@ def may_name_people(categories: pa.Array) -> bool:
     if pa.types.is_integer(categories.type):
         return len(categories) > _MOST_LEVELS // 10
     return is_text(categories.type) and (
-        len(categories) > _MANY_LEVELS or bool(_look_personal(categories).any())
+        len(categories) > _MANY_LEVELS or bool(look_personal(categories).any())
     )
 
 
@@ -81,7 +81,7 @@ def rare_levels(levels: pa.Array, rows: Ints) -> Bools:
     """Text levels to forget: personal ones and, among many or among sentences, those of few
     rows.
     """
-    rare = _look_personal(levels)
+    rare = look_personal(levels)
     if len(levels) > _MANY_LEVELS or _are_sentences(levels):
         rare = rare | (rows < RARE_ROWS)
         rare[np.argsort(-rows, kind="stable")[_MOST_LEVELS:]] = True

@@ -78,6 +78,10 @@ def read_text(path: PathLike, encoding: str) -> str:
         return _decoded(path, str(path).lower().endswith(".gz"), encoding)
 
 
+def read_lines(path: PathLike, encoding: str) -> list[str]:
+    return read_text(path, encoding).removesuffix("\n").split("\n")
+
+
 @contextmanager
 def _explained(path: PathLike, kind: str, encoding: str) -> Iterator[None]:
     try:

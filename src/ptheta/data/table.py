@@ -259,9 +259,9 @@ def _recognise(data: Any) -> tuple[str, Any]:
         return "polars", data.to_frame() if isinstance(
             data, polars.Series
         ) else data.lazy().collect()
-    if type(data).__name__ == "Sequences":
+    if (name := type(data).__name__) in ("Sequences", "Corpus"):
         raise DataError(
-            "This takes a table, not Sequences. `ptheta models` lists those of sequences."
+            f"This takes a table, not {name}. `ptheta models` says what each model takes."
         )
     if isinstance(data, str | PurePath):
         raise DataError(f"Expected a table, not a path. Use ptheta.read({str(data)!r}).")

@@ -67,6 +67,12 @@ def write_table(data: Any, path: PathLike, marks_gap_words: bool) -> None:
                     advance(n_rows)
 
 
+def write_lines(lines: list[str], path: PathLike) -> None:
+    opener = gzip.open if str(path).lower().endswith(".gz") else open
+    with replacing(path) as draft, opener(draft, "wb") as file:
+        file.write("".join(line + "\n" for line in lines).encode())
+
+
 def _matrix(table: Table, columns: list[Any]) -> Array:
     if table.is_numeric_array:
         return table.source

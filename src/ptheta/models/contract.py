@@ -27,8 +27,8 @@ class Abilities:
     """What a model can do. The contract tests, `ptheta models` and the docs all read this."""
 
     summary: str
-    data: Literal["table", "sequences"]
-    columns: Literal["any", "real", "symbols"]
+    data: Literal["table", "sequences", "documents", "sentences"]
+    columns: Literal["any", "real", "symbols", "words"]
     likelihood: Literal["exact", "lower bound", "estimate"] | None
     conditions: Literal["exact", "near exact", "approximate"] | None
     marginalises_gaps: bool
@@ -49,6 +49,8 @@ class Model(BaseEstimator, ABC):
     random_state: Seed
     # Arguments that may hold training rows, and so are never saved.
     _unsaved_arguments: ClassVar[tuple[str, ...]] = ()
+    # The attribute that only a fitted model has.
+    _fitted_mark: ClassVar[str] = "schema_"
 
     @abstractmethod
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self: ...
@@ -125,19 +127,27 @@ class Model(BaseEstimator, ABC):
 
     def headline(self) -> str:
         """The fitted model in one line."""
+        self._require_fitted()
         facts = [f"{name}={value}" for name, value in self._chosen_arguments().items()]
         facts += [
-            f"{self.n_features_in_} column{'s' * (self.n_features_in_ > 1)}",
+            self._extent(),
             f"{self.n_parameters_:,} parameters",
             f"{self.likelihood_kind_ or 'no'} likelihood",
         ]
         return f"{type(self).__name__}: {', '.join(facts)}"
 
+    def _extent(self) -> str:
+        return f"{self.n_features_in_} column{'s' * (self.n_features_in_ > 1)}"
+
+    def _records(self) -> list[dict[Any, Any]]:
+        """What it learned, as a table for people."""
+        return column_records(self.schema_, self.gaps_.rates)
+
     def _html_repr(self) -> str:
         """scikit-learn's hook for notebooks."""
         if not self.__sklearn_is_fitted__():
             return super()._html_repr()
-        columns = pd.DataFrame(column_records(self.schema_, self.gaps_.rates))
+        columns = pd.DataFrame(self._records())
         table = columns.to_html(index=False, border=0, max_rows=60)
         return f"<p><b>{html.escape(self.headline())}</b></p>{table}"
 
@@ -154,7 +164,7 @@ class Model(BaseEstimator, ABC):
         return {name: value for name, value in vars(self).items() if _is_fitted_name(name)}
 
     def __sklearn_is_fitted__(self) -> bool:
-        return "schema_" in vars(self)
+        return self._fitted_mark in vars(self)
 
     def _require_likelihood(self) -> None:
         if self.abilities.likelihood is None:

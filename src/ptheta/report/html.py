@@ -4,7 +4,7 @@ from functools import cache
 
 import jinja2
 
-from ptheta.report.records import Report
+from ptheta.report.records import Report, TopicReport
 
 
 @cache
@@ -18,5 +18,6 @@ def _templates() -> jinja2.Environment:
     )
 
 
-def render(report: Report) -> str:
-    return _templates().get_template("report.html").render(report=report)
+def render(report: Report | TopicReport) -> str:
+    name = "report.html" if isinstance(report, Report) else "topics.html"
+    return _templates().get_template(name).render(report=report)

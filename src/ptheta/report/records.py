@@ -84,3 +84,22 @@ class Report:
     leaderboard: Sequence[Record] = ()
     unlikely_rows: Sequence[Record] = ()
     dynamics: Dynamics | None = None
+
+
+@dataclass(frozen=True)
+class Topic:
+    """`words` are the top ones, each with its probability."""
+
+    number: int
+    share: float
+    coherence: float
+    words: Sequence[tuple[str, float]]
+    documents: Sequence[str]
+
+
+@dataclass(frozen=True)
+class TopicReport:
+    headline: str
+    summary: str
+    topics: Sequence[Topic]
+    leaderboard: Sequence[Record]

@@ -3,14 +3,18 @@
 from typing import Any
 
 from ptheta.api.choosing import refuse_ambiguous
-from ptheta.api.evaluation.result import Evaluation
 from ptheta.api.evaluation.sequences import evaluate_sequences
 from ptheta.api.evaluation.tables import evaluate_table
+from ptheta.api.evaluation.topics import evaluate_topics
+from ptheta.core.errors import UnsupportedError
 from ptheta.core.settings import Seed
+from ptheta.data.documents.corpus import Corpus
 from ptheta.data.inference import ColumnTypes
 from ptheta.data.sequences.sequences import Sequences
 from ptheta.data.storage import Name
+from ptheta.models.grammars.pcfg import PCFG
 from ptheta.models.sequences.base import SequenceModel
+from ptheta.models.topics.lda import LDA
 
 
 def evaluate(
@@ -22,10 +26,11 @@ def evaluate(
     column_types: ColumnTypes = None,
     show_data: bool = False,
     random_state: Seed = None,
-) -> Evaluation:
+) -> Any:
     """Judge synthetic rows against the real rows that their maker was trained on.
 
-    `Sequences` are judged by their windows of a few steps, and drawn over time.
+    `Sequences` are judged by their windows of a few steps, and drawn over time. Documents
+    and a fitted `LDA` give a report on its topics.
 
     Args:
         synthetic: a table from any tool; or a fitted model or a leaderboard, which is sampled.
@@ -35,6 +40,12 @@ def evaluate(
         show_data: show the least likely real rows in the report, and not only their numbers.
     """
     model = getattr(synthetic, "best", synthetic)
+    if isinstance(model, LDA):
+        return evaluate_topics(real, synthetic, holdout, show_data)
+    if isinstance(real, Corpus) or isinstance(model, PCFG):
+        raise UnsupportedError(
+            "Of models of text, evaluate takes a fitted LDA. Judge a PCFG by its score."
+        )
     if isinstance(real, Sequences) or isinstance(model, SequenceModel):
         return evaluate_sequences(
             real, synthetic, holdout, target, column_types, show_data, random_state

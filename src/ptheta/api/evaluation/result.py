@@ -8,11 +8,24 @@ import pandas as pd
 from ptheta.core.atomic import PathLike, replacing
 from ptheta.core.errors import suggest
 from ptheta.report.html import render
-from ptheta.report.records import Measure, Report
+from ptheta.report.records import Measure, Report, TopicReport
+
+
+class Page:
+    report: Report | TopicReport
+
+    def save(self, path: PathLike) -> None:
+        """Write the report: one HTML file that needs nothing else."""
+        with replacing(path) as draft:
+            draft.write_text(render(self.report), encoding="utf-8")
+
+    def _repr_html_(self) -> str:
+        page = html.escape(render(self.report))
+        return f'<iframe sandbox srcdoc="{page}" style="width:100%;height:640px;border:0"></iframe>'
 
 
 @dataclass(frozen=True, repr=False)
-class Evaluation:
+class Evaluation(Page):
     """`evaluation["detection_auc"]` is a measure, with its `synthetic` and `real` figures."""
 
     report: Report
@@ -39,11 +52,6 @@ class Evaluation:
     def to_frame(self) -> pd.DataFrame:
         return pd.DataFrame(map(asdict, self.report.measures)).set_index("name")
 
-    def save(self, path: PathLike) -> None:
-        """Write the report: one HTML file that needs nothing else."""
-        with replacing(path) as draft:
-            draft.write_text(render(self.report), encoding="utf-8")
-
     def __repr__(self) -> str:
         lines = [
             f"The synthetic data {verdict}. {reason}" for verdict, reason in self.findings.items()
@@ -58,7 +66,3 @@ class Evaluation:
                 self.report.basis,
             ]
         )
-
-    def _repr_html_(self) -> str:
-        page = html.escape(render(self.report))
-        return f'<iframe sandbox srcdoc="{page}" style="width:100%;height:640px;border:0"></iframe>'

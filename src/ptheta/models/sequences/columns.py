@@ -118,11 +118,11 @@ def _without_personal(column: Levels, found: pa.Array, rows: Ints) -> Levels:
     """E-mail addresses and their like among other words become one symbol."""
 
     def public(words: tuple[str, ...]) -> tuple[str, ...]:
-        return tuple(compress(words, ~privacy._look_personal(pa.array(words, pa.string()))))
+        return tuple(compress(words, ~privacy.look_personal(pa.array(words, pa.string()))))
 
     if categories := column.storage.categories:
         column = replace(column, storage=replace(column.storage, categories=public(categories)))
-    if not (is_personal := privacy._look_personal(found)).any():
+    if not (is_personal := privacy.look_personal(found)).any():
         return column
     return replace(
         column,

@@ -1,0 +1,1 @@
+"""Text: documents as word counts, and sentences with their trees."""

@@ -1,0 +1,347 @@
+"""Probabilistic context-free grammars."""
+
+import warnings
+from collections import Counter
+from collections.abc import Callable
+from typing import Any, Self, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from ptheta.core import settings
+from ptheta.core.arrays import Floats
+from ptheta.core.errors import DataError, SettingError, UnsupportedError, listed
+from ptheta.core.progress import task
+from ptheta.core.settings import Seed
+from ptheta.core.threads import map_items
+from ptheta.data.documents.trees import Tree
+from ptheta.fitting.em import Run, race, run_em
+from ptheta.models.contract import Abilities, Model
+from ptheta.models.grammars import inside_outside, notation
+from ptheta.models.grammars.binarised import Binarised
+from ptheta.models.grammars.derivations import Drawer, given_that_it_ends, tree_of
+from ptheta.models.grammars.grammar import Grammar
+from ptheta.models.grammars.inside_outside import InsideOutside, UnparsableError
+from ptheta.models.grammars.language import Language
+from ptheta.models.grammars.sentences import Given
+from ptheta.models.grammars.treebank import Reading
+from ptheta.models.grammars.word_shapes import PREFIX
+
+Result = TypeVar("Result")
+
+_TREES_TO_REFINE = 200
+_MOST_CHART_BYTES = 2**31
+_MOST_SYMBOLS = 64
+_MOST_DRAWN_RULES = 10**7
+_DRAWS_FOR_ONE = 10_000
+_RULES_SHOWN = 40
+
+
+class PCFG(Model):
+    """A grammar whose rules have probabilities: written down, read off trees, or learned.
+
+    Args:
+        grammar: in NLTK's notation: where inside-outside starts on plain sentences.
+        n_symbols: those of the grammar that is learned from plain sentences if none is given.
+        parents, siblings: for trees, how many of each a rule depends on; None is all siblings.
+        smoothing: for trees, whether any sentence, with any words, gets a parse.
+        function_tags: whether labels keep Penn's -SBJ, -TMP and the like.
+            Under 200 trees "auto" is 0, None, False and True: plain relative frequencies. From
+            there it is 1, 1, True and False.
+        max_length: the most words of a sentence to parse. Time grows as its cube.
+        tol: EM stops when a word's mean log likelihood gains less; 0 runs all of `max_iter`.
+
+    >>> model = PCFG.from_string("S -> S S [0.4] | 'x' [0.6]")
+    >>> model.parse([["x", "x"]]), np.exp(model.score_samples(["x x x"])).round(5).tolist()
+    ([(S (S x) (S x))], [0.06912])
+    """
+
+    abilities = Abilities(
+        summary="the phrase structure of sentences",
+        data="sentences",
+        columns="words",
+        likelihood="exact",
+        conditions=None,
+        marginalises_gaps=False,
+    )
+    _fitted_mark = "language_"
+    language_: Language
+    gives_texts_: bool
+
+    def __init__(
+        self,
+        grammar: str | None = None,
+        *,
+        n_symbols: int = 10,
+        parents: int | str = "auto",
+        siblings: int | str | None = "auto",
+        smoothing: bool | str = "auto",
+        function_tags: bool | str = "auto",
+        max_length: int = 200,
+        max_iter: int = 500,
+        tol: float = 1e-4,
+        n_init: int = 4,
+        random_state: Seed = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.grammar = grammar
+        self.n_symbols = n_symbols
+        self.parents = parents
+        self.siblings = siblings
+        self.smoothing = smoothing
+        self.function_tags = function_tags
+        self.max_length = max_length
+        self.max_iter = max_iter
+        self.tol = tol
+        self.n_init = n_init
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+
+    @classmethod
+    def from_string(cls, text: str, **arguments: Any) -> Self:
+        """A model of a grammar in NLTK's notation, which `fit` on plain sentences goes on from."""
+        model = cls(text, **arguments)
+        model.language_, model.gives_texts_ = Language(model._given_grammar(), []), False
+        if (ending := model.termination_probability_) < 1:
+            warnings.warn(
+                "A derivation of this grammar may never end: it does with probability "
+                f"{ending:.6g}. Scores sum to that, and samples are of those that end.",
+                stacklevel=2,
+            )
+        return model
+
+    def _given_grammar(self) -> Grammar:
+        if not isinstance(self.grammar, str):
+            raise SettingError(
+                f"A grammar is text in NLTK's notation, not {type(self.grammar).__name__}."
+            )
+        return notation.parse_grammar(self.grammar)
+
+    def to_string(self) -> str:
+        """The grammar in NLTK's notation, with any annotation in the names of its symbols."""
+        self._require_fitted()
+        return notation.format_grammar(self.language_.grammar)
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Learn from bracketed trees by counting, or from plain sentences by inside-outside."""
+        given = Given.of(X, takes_brackets=True)
+        if not given.items:
+            raise DataError("There are no sentences or trees to learn from.")
+        weights = settings.check_weights(sample_weight, len(given.items))
+        weights = np.ones(len(given.items)) if weights is None else weights
+        are_trees = {isinstance(own, Tree) for own in given.items}
+        if len(are_trees) > 1:
+            raise DataError("Give trees or sentences, not some of each.")
+        if True in are_trees:
+            trees = [tree for tree, weight in zip(given.items, weights, strict=True) if weight]
+            grammar = self._reading(weights.sum()).grammar(trees, weights[weights > 0])
+            shapes = [
+                at for at, name in enumerate(grammar.symbols) if name.startswith(f"{PREFIX}<")
+            ]
+            self.language_, run = Language(grammar, shapes), Run[Any](None, converged=True)
+        else:
+            self.language_, run = self._inside_outside(given.tokens(None), weights)
+        self.gives_texts_ = isinstance(given.items[0], str)
+        self.converged_, self.n_iter_, self.log_likelihoods_ = (
+            run.converged,
+            len(run.history),
+            list(run.history),
+        )
+        run.warn_unless_converged(self, self.tol)
+        return self
+
+    def _reading(self, n_trees: float) -> Reading:
+        refines, siblings = n_trees >= _TREES_TO_REFINE, self.siblings
+        if siblings is not None:
+            siblings = (
+                (1 if refines else None)
+                if siblings == "auto"
+                else settings.check_count("siblings", siblings, 0)
+            )
+        return Reading(
+            int(refines)
+            if self.parents == "auto"
+            else settings.check_count("parents", self.parents, 0),
+            siblings,
+            bool(refines)
+            if self.smoothing == "auto"
+            else settings.check_switch("smoothing", self.smoothing),
+            not refines
+            if self.function_tags == "auto"
+            else settings.check_switch("function_tags", self.function_tags),
+        )
+
+    def _inside_outside(
+        self, sentences: list[list[str]], weights: Floats
+    ) -> tuple[Language, Run[Any]]:
+        max_iter, tol = (
+            settings.check_count("max_iter", self.max_iter, 0),
+            settings.check_amount("tol", self.tol),
+        )
+        seen = Counter(
+            word for own, weight in zip(sentences, weights, strict=True) if weight for word in own
+        )
+        if self.grammar is not None:
+            grammar = self._given_grammar()
+        elif not seen or settings.check_count("n_symbols", self.n_symbols) > _MOST_SYMBOLS:
+            raise DataError(
+                f"Learning a grammar takes some words, and at most {_MOST_SYMBOLS} symbols."
+            )
+        else:
+            grammar = inside_outside.blank_grammar(self.n_symbols, sorted(seen), not all(sentences))
+        language, binarised = Language(grammar, []), Binarised.of(grammar)
+        self._check_lengths(sentences, language)
+        codes = [language.codes(own) for own in sentences]
+        start = InsideOutside(grammar, binarised)
+        try:
+            if self.grammar is None:
+                rng, frequencies = (
+                    settings.generator(self.random_state),
+                    np.array([seen[word] for word in grammar.words]) / seen.total(),
+                )
+                n_starts = settings.check_count("n_init", self.n_init)
+                starts = [
+                    InsideOutside(inside_outside.randomised(grammar, frequencies, rng), binarised)
+                    for _ in range(n_starts)
+                ]
+                start = race(
+                    starts, inside_outside.executor_of(codes, weights, self.n_jobs), max_iter, tol
+                ).parameters
+            with task("Fitting", None if tol else max_iter) as advance:
+                run = run_em(
+                    Run(start),
+                    inside_outside.executor_of(codes, weights, self.n_jobs),
+                    max_iter,
+                    tol,
+                    advance,
+                )
+        except UnparsableError as error:
+            at = error.args[0]
+            unknown = [word for word in sentences[at] if word not in grammar.word_codes]
+            cause = (
+                f"it has no word {listed(unknown)}"
+                if unknown
+                else "no derivation gives those words"
+            )
+            raise DataError(f"The grammar cannot parse sentence {at + 1}: {cause}.") from None
+        learned = list(range(1, len(grammar.symbols))) if self.grammar is None else []
+        return Language(run.parameters.grammar, learned), run
+
+    def _check_lengths(self, sentences: list[list[str]], language: Language) -> None:
+        most = settings.check_count("max_length", self.max_length)
+        for number, own in enumerate(sentences, 1):
+            if len(own) > most:
+                raise DataError(
+                    f"Sentence {number} has {len(own):,} words, and max_length is {most:,}. Split "
+                    "it, or raise that."
+                )
+        longest = max(map(len, sentences), default=0)
+        if (needed := language.summing.chart_bytes(longest)) > _MOST_CHART_BYTES:
+            raise DataError(
+                f"A sentence of {longest:,} words would take {needed / 2**30:.1f} GB with this "
+                "grammar; the most is 2."
+            )
+
+    def _map(self, X: Any, work: Callable[[list[str]], Result]) -> tuple[list[Result], bool]:
+        """The result for each sentence, and whether X was one alone."""
+        self._require_fitted()
+        language = self.language_
+        given = Given.of(X, takes_brackets="(" not in language.grammar.word_codes)
+        sentences = given.tokens(language.grammar.word_codes if language.open_symbols else None)
+        self._check_lengths(sentences, language)
+        # The first alone, so that the grammar's tables are made once and not by each thread.
+        results = [*map(work, sentences[:1]), *map_items(work, sentences[1:], self.n_jobs)]
+        return results, given.is_single
+
+    def score_samples(self, X: Any) -> Floats:
+        """log p of each sentence, summed over its parses; minus infinity if it has none."""
+        return np.array(self._map(X, lambda tokens: self.language_.log_prob(tokens))[0], float)
+
+    def parse(self, X: Any, k: int | None = None) -> Any:
+        """The likeliest tree of each sentence, or None; with `k`, a list of up to so many.
+
+        A sentence is a list of tokens or a text. One text alone gives its result alone.
+        """
+        count = settings.check_count("k", 1 if k is None else k)
+        found, is_single = self._map(X, lambda tokens: self.language_.parses(tokens, count))
+        results = found if k else [next(iter(trees), None) for trees in found]
+        return results[0] if is_single else results
+
+    def span_posteriors(self, X: Any) -> Any:
+        """For each sentence, a frame of the `probability` of each `label` from `start` to `end`.
+
+        It is an expected count, which a cycle of unary rules can take past 1.
+        """
+        found, is_single = self._map(X, lambda tokens: self.language_.span_posteriors(tokens))
+        return found[0] if is_single else found
+
+    def sample(
+        self,
+        n: int | None = None,
+        *,
+        given: Any = None,
+        trees: bool = False,
+        max_length: int | None = None,
+        random_state: Seed = None,
+    ) -> Any:
+        """`n` sentences, or their trees. One longer than `max_length` is drawn again."""
+        count = settings.check_count("n", 1 if n is None else n, least=0)
+        if given:
+            raise UnsupportedError("A PCFG takes no conditions but max_length.")
+        if not self.termination_probability_:
+            raise UnsupportedError(
+                "No derivation of this grammar ever ends, so it has no sentences."
+            )
+        most = (
+            _MOST_DRAWN_RULES
+            if max_length is None
+            else settings.check_count("max_length", max_length, 0)
+        )
+        grammar = given_that_it_ends(self.language_.grammar, self.language_.endings)
+        drawer, results = Drawer(grammar, settings.generator(random_state)), []
+        for _ in range(count):
+            tries = (
+                drawer.draw(most, _MOST_DRAWN_RULES)
+                for _ in range(_DRAWS_FOR_ONE if max_length is not None else 10)
+            )
+            if not (drawn := next(filter(None, tries), None)):
+                raise DataError(f"Hardly any sentence of this grammar has at most {most:,} words.")
+            results.append(
+                tree_of(grammar, drawn[0])
+                if trees
+                else " ".join(drawn[1])
+                if self.gives_texts_
+                else drawn[1]
+            )
+        return results
+
+    @property
+    def termination_probability_(self) -> float:
+        """That a derivation ends. Below 1, the grammar loses the rest to endless ones."""
+        self._require_fitted()
+        return float(self.language_.endings[0])
+
+    @property
+    def rules_(self) -> pd.DataFrame:
+        """Each rule, in NLTK's notation, and its probability."""
+        self._require_fitted()
+        grammar = self.language_.grammar
+        return pd.DataFrame(
+            {"rule": notation.written_rules(grammar), "probability": grammar.probabilities}
+        )
+
+    @property
+    def n_parameters_(self) -> int:
+        self._require_fitted()
+        return len(self.language_.grammar.heads) - len(self.language_.grammar.symbols)
+
+    def _extent(self) -> str:
+        grammar = self.language_.grammar
+        n_rules, n_symbols, n_words = len(grammar.heads), len(grammar.symbols), len(grammar.words)
+        return f"{n_rules:,} rules, {n_symbols:,} symbols, {n_words:,} words"
+
+    def _records(self) -> list[dict[Any, Any]]:
+        rules = self.rules_[:_RULES_SHOWN]
+        return rules.assign(probability=rules["probability"].map("{:.4g}".format)).to_dict(
+            "records"
+        )

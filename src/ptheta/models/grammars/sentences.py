@@ -1,0 +1,75 @@
+"""What users give as sentences or trees."""
+
+import re
+from collections.abc import Container, Iterable
+from pathlib import PurePath
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ptheta.core.errors import DataError
+from ptheta.data.documents.trees import BRACKETS, Tree, parse_trees
+
+_ATTACHED = re.compile(r"(\W*)(.*?)(n['’]t|['’](?:s|re|ve|ll|d|m))?(\W*)")  # noqa: RUF001
+
+
+class Given(NamedTuple):
+    """Each item is a tree, a list of tokens or a text."""
+
+    items: list[Any]
+    is_single: bool
+
+    @classmethod
+    def of(cls, data: Any, takes_brackets: bool) -> "Given":
+        """With `takes_brackets`, texts are trees if the first of them opens one."""
+        if isinstance(data, PurePath) or not isinstance(data, Iterable | Tree):
+            raise DataError(
+                f"Expected sentences or trees, not {type(data).__name__}. For a file, give its "
+                "text or its lines."
+            )
+        is_single = isinstance(data, str | Tree) or hasattr(data, "pformat")
+        given: Any = [data] if is_single else data
+        items: list[Any] = [
+            Tree.from_string(own.pformat()) if hasattr(own, "pformat") else own for own in given
+        ]
+        for number, own in enumerate(items, 1):
+            if not isinstance(own, str | Tree | list | tuple | np.ndarray):
+                raise DataError(
+                    f"Sentence {number} is {own!r}. Give a text, a list of tokens or a tree."
+                )
+        first = next((own for own in items if not isinstance(own, str) or own.strip()), None)
+        if takes_brackets and isinstance(first, str) and looks_bracketed(first):
+            if not all(isinstance(own, str) for own in items):
+                raise DataError("Give trees or sentences, not some of each.")
+            trees = parse_trees("\n".join(own.removesuffix("\n") for own in items), "The trees")
+            return cls(list(trees), is_single and len(trees) == 1)
+        return cls(items, is_single)
+
+    def tokens(self, known: Container[str] | None) -> list[list[str]]:
+        """Texts are split at spaces and, with `known` words, also before and after punctuation."""
+        return [
+            own.leaves()
+            if isinstance(own, Tree)
+            else _split(own, known)
+            if isinstance(own, str)
+            else [str(token) for token in own]
+            for own in self.items
+        ]
+
+
+def looks_bracketed(text: str) -> bool:
+    """Brackets with spaces around them are tokens of a sentence."""
+    return bool(re.match(r"\s*(\([^\s()]+(\s|$)|\(\s*\([^\s()]|\(\s*$)", text))
+
+
+def _split(text: str, known: Container[str] | None) -> list[str]:
+    tokens: list[str] = []
+    for piece in text.split():
+        found = None if known is None or piece in known else _ATTACHED.fullmatch(piece)
+        tokens += [*found[1], *filter(None, found.group(2, 3)), *found[4]] if found else [piece]
+    return tokens
+
+
+def spelt(token: str, known: Container[str]) -> str:
+    """As a treebank would have it."""
+    return token if token in known else BRACKETS.get(token, token)

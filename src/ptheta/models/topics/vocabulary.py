@@ -1,0 +1,88 @@
+"""The words that a topic model knows, and how it reads and writes documents."""
+
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from ptheta.core.arrays import Floats, Ints
+from ptheta.core.errors import DataError
+from ptheta.core.records import stored
+from ptheta.data.documents.corpus import Corpus
+from ptheta.data.documents.counting import Tokenizer
+from ptheta.data.sequences.sequences import bounds_of
+
+
+@stored("vocabulary")
+@dataclass(frozen=True, eq=False)
+class Vocabulary:
+    """`kind` is that of the training corpus. `ignored` words do not count as unknown."""
+
+    words: list[str]
+    ignored: list[str]
+    kind: str
+    is_named: bool
+    has_own_tokenizer: bool
+
+    @classmethod
+    def of(cls, corpus: Corpus) -> "Vocabulary":
+        blank = cls(
+            [], sorted(corpus.stop_words), corpus.kind, corpus.is_named, corpus.has_own_tokenizer
+        )
+        return blank.extended(corpus)
+
+    def extended(self, corpus: Corpus) -> "Vocabulary":
+        """With the new words of a corpus that are neither too rare in it nor too common."""
+        (is_rare, is_common), known = corpus.rare_and_common(), {*self.words, *self.ignored}
+        new = [word for word in corpus.vocabulary[~(is_rare | is_common)] if word not in known]
+        common = [word for word in corpus.vocabulary[is_common] if word not in known]
+        return replace(self, words=self.words + new, ignored=self.ignored + common)
+
+    def corpus(self, data: Any, tokenizer: Tokenizer | None) -> Corpus:
+        """Bare data is read as the training data was."""
+        is_bare = not isinstance(data, Corpus)
+        corpus = Corpus(data, tokenizer=tokenizer, stop_words=None)
+        if (
+            is_bare
+            and corpus.kind == "texts"
+            and len(corpus)
+            and self.has_own_tokenizer
+            and not tokenizer
+        ):
+            raise DataError(
+                "This model was fitted with its own tokenizer, which a file cannot hold. Give "
+                "Corpus(texts, tokenizer=...) or token lists."
+            )
+        if corpus.is_named and not self.is_named and len(corpus.vocabulary):
+            raise DataError("This model knows its words only by number. Give a matrix of counts.")
+        if not corpus.is_named and corpus.shape[1] != len(self.words):
+            raise DataError(
+                f"X has {corpus.shape[1]:,} features, but LDA is expecting {len(self.words):,}. "
+                "Give a column for each word of vocabulary_, or Corpus(X, vocabulary=...)."
+            )
+        return corpus
+
+    def counts(self, corpus: Corpus) -> Any:
+        return corpus.over(self.words) if corpus.is_named else corpus.counts
+
+    def n_unknown(self, corpus: Corpus) -> Floats:
+        """The tokens of each document that are neither known nor ignored."""
+        known = {*self.words, *self.ignored}
+        return corpus.counts @ np.array(
+            [corpus.is_named and word not in known for word in corpus.vocabulary], float
+        )
+
+    def documents(self, tokens: Ints, lengths: Ints) -> Any:
+        """In the form of the training data."""
+        if self.kind in ("sparse", "dense"):
+            entries = (
+                np.ones(len(tokens), np.int64),
+                (np.repeat(np.arange(len(lengths)), lengths), tokens),
+            )
+            matrix = scipy.sparse.csr_array(entries, (len(lengths), len(self.words)))
+            return matrix if self.kind == "sparse" else matrix.toarray()
+        words = np.array(self.words, object)[tokens].tolist()
+        lists = [words[start:end] for start, end in pairwise(bounds_of(lengths).tolist())]
+        return lists if self.kind == "tokens" else [" ".join(own) for own in lists]
