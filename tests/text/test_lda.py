@@ -231,3 +231,45 @@ def test_compare_and_the_report(tmp_path):
     evaluation.save(tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text()
     assert page.count("<b>topic") == 6 and "&lt;b&gt;" in page and evaluation.coherence > 0.2
+
+
+def test_later_texts_are_read_as_the_first_were():
+    listed = LDA(2, random_state=0).fit([["Apple", "C++"], ["NASA", "B2B"]] * 20)
+    np.testing.assert_array_equal(
+        listed.transform(["C++ Apple"]), listed.transform([["Apple", "C++"]])
+    )
+    with pytest.raises(ptheta.PthetaError, match="own tokenizer"):
+        LDA(2, tokenizer=str.split).fit(["A b", "C d"]).transform(Corpus(["A b"]))
+    model = LDA(2).fit(["ant bee", "cod eel", "fox gnu"] * 40)
+    added = set(model.partial_fit(["secret wasp", "wasp bee"]).vocabulary_[6:])
+    assert added == {"wasp"}
+
+
+def test_chinese_beside_accents_and_in_traditional_script():
+    assert Corpus(["我們的國家和café做的naïve, won't"]).vocabulary.tolist() == [
+        "café",
+        "naïve",
+        "國家",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("data", "options"),
+    [
+        ([[1, 0, 2], [0, 3, 1]], {}),
+        ([[(0, 2), (1, 1)]], {}),
+        (["ant"], {"tokenizer": str.lower}),
+        (["ant"], {"stop_words": 3}),
+        (Corpus(["ant"]), {"min_df": 5}),
+    ],
+)
+def test_a_corpus_does_not_guess(data, options):
+    with pytest.raises(ptheta.PthetaError):
+        Corpus(data, **options)
+
+
+def test_a_folder_names_the_files_left_out(tmp_path):
+    for name in "a.TXT", "b.md", "LICENSE", ".hidden.txt":
+        (tmp_path / name).write_text("ant")
+    with pytest.warns(UserWarning, match="2 of the 3 .* 'LICENSE'"):
+        assert ptheta.read_corpus(tmp_path).ids == ["a.TXT", "b.md"]

@@ -295,3 +295,24 @@ def test_inside_outside_learns_probabilities_and_whole_grammars():
 def test_format_1_still_opens():
     model = ptheta.load(Path(__file__).parent.parent / "fixtures/format-1/PCFG.ptheta")
     assert model.score(["she eats"]) == pytest.approx(math.log(0.9 * 0.2 * 0.2 * 0.8))
+
+
+BARKING = "(S (NP (D the) (N dog)) (VP (V barks)))"
+
+
+def test_a_written_treebank_grammar_is_the_same_model():
+    model, texts = PCFG().fit([BARKING] * 300), ["the cat barks", "(See above)"]
+    again = PCFG.from_string(model.to_string())
+    assert str(model.parse(texts[0])) == BARKING.replace("dog", "cat")
+    assert model.parse(texts[1]).leaves() == ["(", "See", "above", ")"]
+    assert again.parse(texts[0]) == model.parse(texts[0])
+    np.testing.assert_allclose(again.score_samples(texts), model.score_samples(texts))
+    assert len(nltk.PCFG.fromstring(model.to_string()).productions()) == len(model.rules_)
+
+
+@pytest.mark.parametrize(
+    ("lines", "number"), [(["# id = 1", BARKING], 1), ([BARKING, BARKING[:-1], BARKING + ")"], 2)]
+)
+def test_a_faulty_treebank_is_never_learned(lines, number):
+    with pytest.raises(ptheta.PthetaError, match=f"line {number}:"):
+        PCFG().fit(lines)

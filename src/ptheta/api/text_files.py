@@ -11,7 +11,13 @@ from ptheta.core.atomic import STANDARD_STREAM
 from ptheta.core.errors import SettingError
 from ptheta.core.settings import Seed
 from ptheta.data.documents.corpus import Corpus
-from ptheta.data.documents.files import is_plain_text, read_corpus, read_documents, text_files
+from ptheta.data.documents.files import (
+    ending_of,
+    is_plain_text,
+    read_corpus,
+    read_documents,
+    text_files,
+)
 from ptheta.data.documents.trees import parse_trees
 from ptheta.data.reading import read, read_lines, read_text
 from ptheta.data.schema import find_column
@@ -19,7 +25,7 @@ from ptheta.data.writing import write, write_lines
 from ptheta.models.contract import Model
 from ptheta.models.grammars.notation import parse_grammar
 from ptheta.models.grammars.pcfg import PCFG
-from ptheta.models.grammars.sentences import looks_bracketed
+from ptheta.models.grammars.sentences import are_trees
 from ptheta.models.topics.lda import LDA
 
 _GRAMMARS = (".pcfg", ".cfg")
@@ -35,8 +41,7 @@ class Wording(NamedTuple):
 
     def model_name(self, path: str, name: str) -> str:
         """In place of "auto", where the file or the options settle it."""
-        ending = Path(path.lower().removesuffix(".gz")).suffix
-        if name == "auto" and (self.grammar or ending in _GRAMMARS + _TREEBANKS):
+        if name == "auto" and (self.grammar or ending_of(path) in _GRAMMARS + _TREEBANKS):
             return "pcfg"
         return (
             "lda"
@@ -54,11 +59,10 @@ class Wording(NamedTuple):
         """The model, and what it was fitted to."""
         if isinstance(model, LDA):
             return model.fit(corpus := self.corpus(path, encoding)), corpus
-        is_grammar = Path(path.lower().removesuffix(".gz")).suffix in _GRAMMARS
+        is_grammar = ending_of(path) in _GRAMMARS
         if source := path if is_grammar else self.grammar:
-            parse_grammar(
-                written := read_text(source, encoding), source
-            )  # So that errors name the file.
+            # So that errors name the file.
+            parse_grammar(written := read_text(source, encoding), source)
             model = PCFG.from_string(
                 written,
                 **{name: own for name, own in model.get_params().items() if name != "grammar"},
@@ -66,11 +70,12 @@ class Wording(NamedTuple):
         return (
             (model, None)
             if is_grammar
-            else (model.fit(sentences := self.sentences(path, encoding, True)), sentences)
+            else (model.fit(sentences := self.sentences(path, encoding, None)), sentences)
         )
 
-    def sentences(self, path: str, encoding: str, is_training: bool = False) -> list[Any]:
+    def sentences(self, path: str, encoding: str, fitted: PCFG | None) -> list[Any]:
         """Trees, or a sentence on each line. In training, blank lines are skipped."""
+        labels = fitted.language_.labels if fitted else None
         if self.text is not None:
             rows = read(path, encoding=encoding, text_columns=True)
             found = rows.iloc[:, find_column(self.text, list(rows))].fillna("").astype(str).tolist()
@@ -80,16 +85,14 @@ class Wording(NamedTuple):
                 text_files(Path(path), _TREEBANKS) if Path(path).is_dir() else [Path(path)]
             ):
                 lines = read_lines(source, encoding)
-                is_treebank = looks_bracketed(next(filter(str.strip, lines), ""))
+                is_treebank = ending_of(source) in _TREEBANKS or are_trees(lines, labels)
                 found += parse_trees("\n".join(lines), str(source)) if is_treebank else lines
-        return [
-            own for own in found if not (is_training and isinstance(own, str) and not own.strip())
-        ]
+        return [own for own in found if fitted or not isinstance(own, str) or own.strip()]
 
-    def documents(self, path: str, encoding: str) -> tuple[Corpus, pd.DataFrame]:
+    def documents(self, path: str, encoding: str, model: LDA) -> tuple[Corpus, pd.DataFrame]:
         """For a fitted model: the corpus, and the rows to add results to."""
         documents, names = read_documents(path, self.text, encoding)
-        corpus = Corpus(documents, None if names else self.text, stop_words=None)
+        corpus = model.words_.corpus(documents, None, self.text)
         corpus.ids = names or corpus.ids
         return corpus, documents if isinstance(documents, pd.DataFrame) else pd.DataFrame(
             {"document": corpus.ids}
@@ -104,7 +107,7 @@ def write_sample(
     else:
         pairs = [text.partition("=") for text in given]
         if not all(
-            name == "topic" and topics.replace(",", "").isdigit() for name, _, topics in pairs
+            name == "topic" and topics.replace(",", "").isdecimal() for name, _, topics in pairs
         ):
             raise SettingError("A topic model takes --given topic=3, or topic=3,7.")
         chosen = [int(own) for _, _, topics in pairs for own in filter(None, topics.split(","))]
@@ -128,16 +131,16 @@ def _write_texts(lines: list[str], path: str) -> None:
 
 def scored(model: Any, wording: Wording, path: str, encoding: str) -> pd.DataFrame:
     if isinstance(model, LDA):
-        corpus, rows = wording.documents(path, encoding)
+        corpus, rows = wording.documents(path, encoding, model)
         return files.with_columns(rows, {"log_prob": model.score_samples(corpus)})
-    sentences = wording.sentences(path, encoding)
+    sentences = wording.sentences(path, encoding, model)
     texts = [own if isinstance(own, str) else " ".join(own.leaves()) for own in sentences]
     return pd.DataFrame({"sentence": texts, "log_prob": model.score_samples(sentences)})
 
 
 def with_topics(model: LDA, wording: Wording, path: str, encoding: str) -> pd.DataFrame:
     """Each document's main topic, and its shares of all."""
-    corpus, rows = wording.documents(path, encoding)
+    corpus, rows = wording.documents(path, encoding, model)
     shares = model.transform(corpus)
     added = dict(zip(model.get_feature_names_out(), shares.round(4).T, strict=True))
     return files.with_columns(rows, {"topic": shares.argmax(axis=1)} | added)
@@ -145,7 +148,7 @@ def with_topics(model: LDA, wording: Wording, path: str, encoding: str) -> pd.Da
 
 def write_parses(model: PCFG, sentences: list[Any], k: int | None, path: str) -> int:
     """A tree on each line, blank where there is none; or a table. Gives how many have none."""
-    found = model.parse(sentences, k or 1)
+    found = model.parse(sentences, 1 if k is None else k)
     if not k and (path == STANDARD_STREAM or is_plain_text(path)):
         write_lines([str(trees[0]) if trees else "" for trees in found], path)
     else:

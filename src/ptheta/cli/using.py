@@ -243,7 +243,7 @@ def parse(
     from ptheta.cli.display import say
 
     model = _opened(model_file, output, "sentences")[0]
-    sentences = text_files.Wording(text).sentences(data, encoding)
+    sentences = text_files.Wording(text).sentences(data, encoding, model)
     if n_failed := text_files.write_parses(model, sentences, k, output):
         say(f"{n_failed:,} of {len(sentences):,} sentences have no parse.")
 

@@ -55,6 +55,9 @@ class Corpus:
         vocabulary: Iterable[str] | None = None,
     ) -> None:
         if isinstance(data, Corpus):
+            is_usual = min_df == max_df == "auto" and stop_words in ("auto", None)
+            if not (is_usual and text is None and vocabulary is None):
+                raise SettingError("This is a Corpus already. Give the options when it is made.")
             vars(self).update(vars(data))
             return
         if isinstance(data, PurePath):
@@ -95,7 +98,7 @@ class Corpus:
             self.counts, self.vocabulary = self.counts[:, kept], self.vocabulary[kept]
 
     def _stop_words(self, given: Collection[str] | str | None) -> frozenset[str]:
-        if not isinstance(given, str):
+        if given is None or (isinstance(given, Iterable) and not isinstance(given, str)):
             words = () if given is None else given
             is_lowered = self.kind == "texts" and not self.has_own_tokenizer
             return frozenset(word.lower() if is_lowered else word for word in words)
@@ -119,6 +122,11 @@ class Corpus:
             )
         return float(given) * len(self)
 
+    @property
+    def min_df(self) -> float:
+        """In documents."""
+        return self._limits[0] or 0
+
     def __len__(self) -> int:
         return int(self.counts.shape[0])
 
@@ -135,14 +143,14 @@ class Corpus:
         (n_documents, n_words), n_tokens = self.shape, self.counts.data.sum(dtype=float)
         return f"Corpus: {n_documents:,} documents, {n_words:,} words, {n_tokens:,.0f} tokens"
 
-    def rare_and_common(self) -> tuple[Bools, Bools]:
+    def rare_and_common(self, least: float) -> tuple[Bools, Bools]:
         """The words that are in too few documents to be learned, and those in too many."""
-        (fewest, most), n_words = self._limits, len(self.vocabulary)
-        if fewest is None and most is None:
+        fewest, most, n_words = max(self.min_df, least), self._limits[1], len(self.vocabulary)
+        if not fewest and most is None:
             return np.zeros(n_words, bool), np.zeros(n_words, bool)
         documents = column_sums(self.counts, None)
         is_rare, is_common = (
-            documents < (fewest or 0),
+            documents < fewest,
             documents > (np.inf if most is None else most),
         )
         # In a small vocabulary most words are common, and they are all there is to learn from.

@@ -1,8 +1,10 @@
 """From texts or token lists to a sparse matrix of word counts."""
 
 import itertools
+import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -11,12 +13,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import scipy.sparse
 
-from ptheta.core.errors import DataError
+from ptheta.core.errors import DataError, SettingError
 
 Tokenizer = Callable[[str], Iterable[str]]
 
 _BLOCK_DOCUMENTS = 10_000
 _SHORTEST_WORD = 2
+_CHINESE = re.compile("[\u3400-\u9fff\U00020000-\U0003ffff]+")
 
 
 def _counted(lists: pa.Array) -> tuple[Any, pa.Array]:
@@ -40,8 +43,9 @@ def _words(texts: list[str]) -> tuple[Any, pa.Array]:
         import rjieba
 
         for at in chinese:
-            cells[at] = " ".join(rjieba.cut(cells[at]))
+            cells[at] = _CHINESE.sub(lambda run: f" {' '.join(rjieba.cut(run[0]))} ", cells[at])
     lowered = pc.utf8_lower(pa.array(cells, pa.large_string()))
+    lowered = pc.replace_substring_regex(lowered, "\\bwon['\u2019]t", "will not")
     by_word, words = _counted(pc.split_pattern_regex(lowered, r"[^\pL\pM]+"))
     kept = np.flatnonzero(pc.greater_equal(pc.utf8_length(words), _SHORTEST_WORD))
     return by_piece @ by_word[:, kept], words.take(kept)
@@ -54,10 +58,29 @@ def _tokens(documents: list[Any]) -> tuple[Any, pa.Array]:
     except (pa.ArrowException, TypeError):
         lists = None
     if lists is None or lists.flatten().null_count:
+        _refuse_counts(documents)
         lists = pa.array(
             [[str(token) for token in own if not pd.isna(token)] for own in documents], kind
         )
     return _counted(lists)
+
+
+def _refuse_counts(documents: list[Any]) -> None:
+    first = next((own[0] for own in documents if len(own)), None)
+    is_matrix = (
+        isinstance(first, Real) and len(documents) > 1 and len(set(map(len, documents))) == 1
+    )
+    if is_matrix or isinstance(first, tuple | list):
+        raise DataError(
+            "These lists look like counts. Give counts as an array or a sparse matrix, and "
+            "tokens as strings."
+        )
+
+
+def _tokenized(text: str, tokenizer: Tokenizer) -> list[str]:
+    if not callable(tokenizer) or isinstance(tokens := tokenizer(text), str):
+        raise SettingError("tokenizer must be a function from a string to a list of tokens.")
+    return list(tokens)
 
 
 def _blocks(documents: Iterable[Any]) -> Iterator[list[Any]]:
@@ -89,7 +112,7 @@ def count_words(
         if True in kinds:
             matrix, words = _tokens([() if own is None else own for own in block])
         elif tokenizer:
-            matrix, words = _tokens([list(tokenizer(own or "")) for own in block])
+            matrix, words = _tokens([_tokenized(own or "", tokenizer) for own in block])
         else:
             matrix, words = _words([own or "" for own in block])
         columns = np.array(

@@ -27,7 +27,7 @@ class Tree:
 
     @classmethod
     def from_string(cls, text: str) -> "Tree":
-        trees = parse_trees(text, "The tree")
+        trees = parse_trees(str(text), "The tree")
         if len(trees) != 1:
             raise DataError(f"Expected one tree, not {len(trees)}.")
         return trees[0]
@@ -103,6 +103,11 @@ def parse_trees(text: str, source: str) -> list[Tree]:
     open_nodes: list[Tree] = []
     first_line, awaits_label = 0, False
     for number, line in enumerate(text.split("\n"), 1):
+        if open_nodes and line.startswith(f"({open_nodes[0].label} "):
+            raise DataError(
+                f"{source}, line {first_line}: the tree is not closed before the next, on line "
+                f"{number}. If that is a part of it, indent it."
+            )
         for part in _PARTS.findall(line):
             if not open_nodes and part != "(":
                 problem = (

@@ -55,6 +55,10 @@ class Language:
         return widened, codes
 
     @cached_property
+    def labels(self) -> frozenset[str]:
+        return frozenset(self.grammar.shown) - {""}
+
+    @cached_property
     def _binarised(self) -> Binarised:
         return Binarised.of(self._open[0])
 

@@ -14,6 +14,9 @@ _PART = re.compile(
 )
 _NUMBER = re.compile(r"\s*(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?\s*")
 _ESCAPE = re.compile(r"_x([0-9a-f]{2,5})_")
+# Comments to NLTK, which hold what its notation cannot.
+_SHOWN = re.compile(r"^#: (\S+) is shown as \[(\S*)\]", re.MULTILINE)
+_OPEN = re.compile(r"^#: (\S+) takes unknown words", re.MULTILINE)
 # NLTK's own allowance for probabilities that were rounded.
 _SLACK = 0.01
 
@@ -59,11 +62,14 @@ def _rules_in(line: str) -> list[tuple[Rule, float | None]]:
     return rules
 
 
-def parse_grammar(text: str, source: str = "The grammar") -> Grammar:
-    """Rules with no probability share equally what their symbol's others leave."""
+def parse_grammar(text: str, source: str = "The grammar") -> tuple[Grammar, list[int]]:
+    """The grammar, and the symbols that are open to unknown words.
+
+    Rules with no probability share equally what their symbol's others leave.
+    """
     listed: list[tuple[Rule, float | None, int]] = []
     start, start_line, pending = None, 0, ""
-    for number, line in enumerate([*text.splitlines(), ""], 1):
+    for number, line in enumerate([*text.removeprefix("\ufeff").splitlines(), ""], 1):
         line = pending + line.strip()
         if line.endswith("\\") and not line.startswith("#"):
             pending = line[:-1] + " "
@@ -94,7 +100,10 @@ def parse_grammar(text: str, source: str = "The grammar") -> Grammar:
                 f"{source}, line {number}: {part} has no rules. If it is a word, quote it. "
                 f"{suggest(part, by_head)}"
             )
-    return Grammar.of(start or listed[0][0][0], rules)
+    shown = {_unescaped(name): _unescaped(label) for name, label in _SHOWN.findall(text)}
+    grammar = Grammar.of(start or listed[0][0][0], rules, shown)
+    opened = set(map(_unescaped, _OPEN.findall(text)))
+    return grammar, [at for at, name in enumerate(grammar.symbols) if name in opened]
 
 
 def _spare(head: str, chances: list[tuple[float | None, int]], source: str) -> float:
@@ -107,12 +116,13 @@ def _spare(head: str, chances: list[tuple[float | None, int]], source: str) -> f
     return max(1 - total, 0.0) / max(n_open, 1)
 
 
+def _written_symbol(name: str) -> str:
+    return _escaped(name, r"^[^\w/]|[^\w/^<>-]|(?<=-)>|_(?=x[0-9a-f]{2,5}_)")
+
+
 def written_rules(grammar: Grammar) -> list[str]:
     """Without their probabilities. Characters that NLTK cannot read are spelt as _x24_."""
-    symbols = [
-        _escaped(name, r"^[^\w/]|[^\w/^<>-]|(?<=-)>|_(?=x[0-9a-f]{2,5}_)")
-        for name in grammar.symbols
-    ]
+    symbols = list(map(_written_symbol, grammar.symbols))
     words = [
         _escaped(word, r"[\n\r\v\f\x1c-\x1e\x85\u2028\u2029]|_(?=x[0-9a-f]{2,5}_)")
         for word in grammar.words
@@ -126,10 +136,19 @@ def written_rules(grammar: Grammar) -> list[str]:
     ]
 
 
-def format_grammar(grammar: Grammar) -> str:
+def format_grammar(grammar: Grammar, open_symbols: list[int]) -> str:
     """The start symbol's rules come first, and then each symbol's, likeliest first."""
     rules, chances = written_rules(grammar), grammar.probabilities
-    return "".join(
-        f"{rules[at]} [{np.format_float_positional(chances[at], trim='0')}]\n"
+    lines = [
+        f"{rules[at]} [{np.format_float_positional(chances[at], trim='0')}]"
         for at in np.lexsort((-chances, grammar.heads))
-    )
+    ]
+    lines += [
+        f"#: {_written_symbol(name)} is shown as [{_written_symbol(label)}]"
+        for name, label in zip(grammar.symbols, grammar.shown, strict=True)
+        if name != label
+    ]
+    lines += [
+        f"#: {_written_symbol(grammar.symbols[at])} takes unknown words" for at in open_symbols
+    ]
+    return "".join(f"{line}\n" for line in lines)

@@ -20,7 +20,6 @@ from ptheta.models.contract import Abilities, Model
 from ptheta.models.grammars import inside_outside, notation
 from ptheta.models.grammars.binarised import Binarised
 from ptheta.models.grammars.derivations import Drawer, given_that_it_ends, tree_of
-from ptheta.models.grammars.grammar import Grammar
 from ptheta.models.grammars.inside_outside import InsideOutside, UnparsableError
 from ptheta.models.grammars.language import Language
 from ptheta.models.grammars.sentences import Given
@@ -101,7 +100,7 @@ class PCFG(Model):
     def from_string(cls, text: str, **arguments: Any) -> Self:
         """A model of a grammar in NLTK's notation, which `fit` on plain sentences goes on from."""
         model = cls(text, **arguments)
-        model.language_, model.gives_texts_ = Language(model._given_grammar(), []), False
+        model.language_, model.gives_texts_ = model._given_language(), False
         if (ending := model.termination_probability_) < 1:
             warnings.warn(
                 "A derivation of this grammar may never end: it does with probability "
@@ -110,21 +109,21 @@ class PCFG(Model):
             )
         return model
 
-    def _given_grammar(self) -> Grammar:
+    def _given_language(self) -> Language:
         if not isinstance(self.grammar, str):
             raise SettingError(
                 f"A grammar is text in NLTK's notation, not {type(self.grammar).__name__}."
             )
-        return notation.parse_grammar(self.grammar)
+        return Language(*notation.parse_grammar(self.grammar))
 
     def to_string(self) -> str:
         """The grammar in NLTK's notation, with any annotation in the names of its symbols."""
         self._require_fitted()
-        return notation.format_grammar(self.language_.grammar)
+        return notation.format_grammar(self.language_.grammar, self.language_.open_symbols)
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Learn from bracketed trees by counting, or from plain sentences by inside-outside."""
-        given = Given.of(X, takes_brackets=True)
+        given = Given.of(X, None)
         if not given.items:
             raise DataError("There are no sentences or trees to learn from.")
         weights = settings.check_weights(sample_weight, len(given.items))
@@ -182,13 +181,15 @@ class PCFG(Model):
             word for own, weight in zip(sentences, weights, strict=True) if weight for word in own
         )
         if self.grammar is not None:
-            grammar = self._given_grammar()
+            given = self._given_language()
+            grammar, open_symbols = given.grammar, given.open_symbols
         elif not seen or settings.check_count("n_symbols", self.n_symbols) > _MOST_SYMBOLS:
             raise DataError(
                 f"Learning a grammar takes some words, and at most {_MOST_SYMBOLS} symbols."
             )
         else:
             grammar = inside_outside.blank_grammar(self.n_symbols, sorted(seen), not all(sentences))
+            open_symbols = list(range(1, len(grammar.symbols)))
         language, binarised = Language(grammar, []), Binarised.of(grammar)
         self._check_lengths(sentences, language)
         codes = [language.codes(own) for own in sentences]
@@ -224,8 +225,7 @@ class PCFG(Model):
                 else "no derivation gives those words"
             )
             raise DataError(f"The grammar cannot parse sentence {at + 1}: {cause}.") from None
-        learned = list(range(1, len(grammar.symbols))) if self.grammar is None else []
-        return Language(run.parameters.grammar, learned), run
+        return Language(run.parameters.grammar, open_symbols), run
 
     def _check_lengths(self, sentences: list[list[str]], language: Language) -> None:
         most = settings.check_count("max_length", self.max_length)
@@ -246,7 +246,7 @@ class PCFG(Model):
         """The result for each sentence, and whether X was one alone."""
         self._require_fitted()
         language = self.language_
-        given = Given.of(X, takes_brackets="(" not in language.grammar.word_codes)
+        given = Given.of(X, language.labels)
         sentences = given.tokens(language.grammar.word_codes if language.open_symbols else None)
         self._check_lengths(sentences, language)
         # The first alone, so that the grammar's tables are made once and not by each thread.

@@ -10,6 +10,7 @@ import numpy as np
 from ptheta.core.errors import DataError
 from ptheta.data.documents.trees import BRACKETS, Tree, parse_trees
 
+_OPENING = re.compile(r"(?:\(\s*)?\(([^\s()]+)(\s|$)")
 _ATTACHED = re.compile(r"(\W*)(.*?)(n['’]t|['’](?:s|re|ve|ll|d|m))?(\W*)")  # noqa: RUF001
 
 
@@ -20,8 +21,8 @@ class Given(NamedTuple):
     is_single: bool
 
     @classmethod
-    def of(cls, data: Any, takes_brackets: bool) -> "Given":
-        """With `takes_brackets`, texts are trees if the first of them opens one."""
+    def of(cls, data: Any, labels: Container[str] | None) -> "Given":
+        """`labels` are those of the grammar, if there is one yet."""
         if isinstance(data, PurePath) or not isinstance(data, Iterable | Tree):
             raise DataError(
                 f"Expected sentences or trees, not {type(data).__name__}. For a file, give its "
@@ -37,8 +38,7 @@ class Given(NamedTuple):
                 raise DataError(
                     f"Sentence {number} is {own!r}. Give a text, a list of tokens or a tree."
                 )
-        first = next((own for own in items if not isinstance(own, str) or own.strip()), None)
-        if takes_brackets and isinstance(first, str) and looks_bracketed(first):
+        if are_trees([own for own in items if isinstance(own, str)], labels):
             if not all(isinstance(own, str) for own in items):
                 raise DataError("Give trees or sentences, not some of each.")
             trees = parse_trees("\n".join(own.removesuffix("\n") for own in items), "The trees")
@@ -57,9 +57,17 @@ class Given(NamedTuple):
         ]
 
 
-def looks_bracketed(text: str) -> bool:
-    """Brackets with spaces around them are tokens of a sentence."""
-    return bool(re.match(r"\s*(\([^\s()]+(\s|$)|\(\s*\([^\s()]|\(\s*$)", text))
+def are_trees(texts: list[str], labels: Container[str] | None) -> bool:
+    """Whether half their lines open a bracket, with one of the `labels` if those are known.
+
+    Brackets with spaces around them are tokens of a sentence.
+    """
+    lines = [line.strip() for text in texts for line in text.split("\n")]
+    found = [_OPENING.match(line) for line in lines if line.strip("() ")]
+    n_opening = sum(
+        labels is None or own[1] in labels or own[1].split("-")[0] in labels for own in found if own
+    )
+    return n_opening > 0 and 2 * n_opening >= len(found)
 
 
 def _split(text: str, known: Container[str] | None) -> list[str]:

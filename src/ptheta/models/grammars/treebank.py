@@ -133,17 +133,18 @@ def _share_words(counts: dict[Rule, float], shown: dict[str, str]) -> None:
     seen: dict[str, float] = defaultdict(float)
     for (_, word), count in lexical.items():
         seen[word] += count
+    rare = max(_RARE_WORD, min(seen.values(), default=0))
     for (head, word), count in lexical.items():
         shared, shape = f"{shown[head]}/any", shapes_of(word)[0]
         shown[shared] = shown[shape] = ""
         # Witten and Bell: each distinct word is one chance that the next is new here.
         counts[head, (shared,)] += 1.0
         counts[shared, (Word(word),)] += count
-        if seen[word] <= _RARE_WORD:
+        if seen[word] <= rare:
             counts[shared, (shape,)] += count
             del counts[head, (Word(word),)]
             counts[head, (shared,)] += count
-        if seen[word] <= _WORD_SHARED:
+        if seen[word] <= max(rare, _WORD_SHARED):
             counts[shape, (Word(word),)] += count
 
 

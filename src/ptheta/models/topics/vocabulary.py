@@ -13,6 +13,7 @@ from ptheta.core.records import stored
 from ptheta.data.documents.corpus import Corpus
 from ptheta.data.documents.counting import Tokenizer
 from ptheta.data.sequences.sequences import bounds_of
+from ptheta.data.storage import Name
 
 
 @stored("vocabulary")
@@ -25,32 +26,37 @@ class Vocabulary:
     kind: str
     is_named: bool
     has_own_tokenizer: bool
+    min_df: float
 
     @classmethod
     def of(cls, corpus: Corpus) -> "Vocabulary":
         blank = cls(
-            [], sorted(corpus.stop_words), corpus.kind, corpus.is_named, corpus.has_own_tokenizer
+            [],
+            sorted(corpus.stop_words),
+            corpus.kind,
+            corpus.is_named,
+            corpus.has_own_tokenizer,
+            corpus.min_df,
         )
         return blank.extended(corpus)
 
     def extended(self, corpus: Corpus) -> "Vocabulary":
         """With the new words of a corpus that are neither too rare in it nor too common."""
-        (is_rare, is_common), known = corpus.rare_and_common(), {*self.words, *self.ignored}
+        (is_rare, is_common), known = (
+            corpus.rare_and_common(self.min_df),
+            {*self.words, *self.ignored},
+        )
         new = [word for word in corpus.vocabulary[~(is_rare | is_common)] if word not in known]
         common = [word for word in corpus.vocabulary[is_common] if word not in known]
         return replace(self, words=self.words + new, ignored=self.ignored + common)
 
-    def corpus(self, data: Any, tokenizer: Tokenizer | None) -> Corpus:
+    def corpus(self, data: Any, tokenizer: Tokenizer | None, text: Name = None) -> Corpus:
         """Bare data is read as the training data was."""
-        is_bare = not isinstance(data, Corpus)
-        corpus = Corpus(data, tokenizer=tokenizer, stop_words=None)
-        if (
-            is_bare
-            and corpus.kind == "texts"
-            and len(corpus)
-            and self.has_own_tokenizer
-            and not tokenizer
-        ):
+        if self.kind == "tokens":
+            tokenizer = tokenizer or str.split
+        corpus = Corpus(data, text, tokenizer=tokenizer, stop_words=None)
+        lacks_tokenizer = self.has_own_tokenizer and not corpus.has_own_tokenizer
+        if lacks_tokenizer and corpus.kind == "texts" and len(corpus):
             raise DataError(
                 "This model was fitted with its own tokenizer, which a file cannot hold. Give "
                 "Corpus(texts, tokenizer=...) or token lists."
