@@ -19,7 +19,7 @@ _SAMPLED_ROWS = 4096
 _MORE_ROWS = 2**15
 # So few values may be all that a column can take, and then none may be missed.
 _FEW_VALUES = 64
-_BLOCK_CELLS = 2**17
+_BLOCK_CELLS = 2**19
 
 
 class Survey(NamedTuple):

@@ -17,7 +17,7 @@ from ptheta.models.sequences.steps import Spans, chunks_of
 
 _OVERLAP = 16 * TILE
 _SEAM = 1e-12
-_CHUNK_CELLS = 2**17
+_CHUNK_CELLS = 2**18
 _LEAST_CHUNK_CELLS = 2**14
 
 
