@@ -12,13 +12,13 @@ from ptheta.core.errors import SettingError
 from ptheta.core.settings import Seed
 from ptheta.data.documents.corpus import Corpus
 from ptheta.data.documents.files import (
-    ending_of,
     is_plain_text,
     read_corpus,
     read_documents,
     text_files,
 )
 from ptheta.data.documents.trees import parse_trees
+from ptheta.data.formats import ending_of
 from ptheta.data.reading import read, read_lines, read_text
 from ptheta.data.schema import find_column
 from ptheta.data.writing import write, write_lines
@@ -43,11 +43,9 @@ class Wording(NamedTuple):
         """In place of "auto", where the file or the options settle it."""
         if name == "auto" and (self.grammar or ending_of(path) in _GRAMMARS + _TREEBANKS):
             return "pcfg"
-        return (
-            "lda"
-            if name == "auto" and (self.text or self.stop_words or Path(path).is_dir())
-            else name
-        )
+        if name == "auto" and (self.text or self.stop_words or Path(path).is_dir()):
+            return "lda"
+        return name
 
     def corpus(self, path: str, encoding: str) -> Corpus:
         words: Any = (
@@ -67,11 +65,10 @@ class Wording(NamedTuple):
                 written,
                 **{name: own for name, own in model.get_params().items() if name != "grammar"},
             )
-        return (
-            (model, None)
-            if is_grammar
-            else (model.fit(sentences := self.sentences(path, encoding, None)), sentences)
-        )
+        if is_grammar:
+            return model, None
+        sentences = self.sentences(path, encoding, None)
+        return model.fit(sentences), sentences
 
     def sentences(self, path: str, encoding: str, fitted: PCFG | None) -> list[Any]:
         """Trees, or a sentence on each line. In training, blank lines are skipped."""

@@ -139,13 +139,9 @@ def compare(
 
     check_target(output, data)
     column_types = files.parse_types(types or ())
-    is_sequential = any(model_named(name).abilities.data == "sequences" for name in model or ())
-    layout = Layout(sequence_by, order_by, sequences or is_sequential)
-    if (
-        text
-        or Path(data).is_dir()
-        or any(model_named(name).abilities.data == "documents" for name in model or ())
-    ):
+    kinds = {model_named(name).abilities.data for name in model or ()}
+    layout = Layout(sequence_by, order_by, sequences or "sequences" in kinds)
+    if text or Path(data).is_dir() or "documents" in kinds:
         rows, sample_weight = ptheta.read_corpus(data, text, encoding=encoding), None
     else:
         rows, sample_weight = layout.read_training(data, encoding, column_types, weights, target)

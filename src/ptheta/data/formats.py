@@ -20,11 +20,13 @@ _ENDINGS = {
 DELIMITED = ("csv", "tsv")
 
 
+def ending_of(path: PathLike) -> str:
+    return Path(Path(path).name.lower().removesuffix(".gz")).suffix
+
+
 def format_of(path: PathLike) -> tuple[str, bool]:
     """The format, and whether it is gzipped. Streams, and names with no ending, are CSV."""
-    name = Path(path).name.lower()
-    is_gzipped = name.endswith(".gz")
-    ending = Path(name.removesuffix(".gz")).suffix
+    ending, is_gzipped = ending_of(path), Path(path).name.lower().endswith(".gz")
     found = "csv" if not ending or str(path) == STANDARD_STREAM else _ENDINGS.get(ending)
     if found is None or (is_gzipped and found not in (*DELIMITED, "jsonl")):
         raise FileError(

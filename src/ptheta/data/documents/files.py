@@ -8,14 +8,11 @@ from typing import Any
 from ptheta.core.atomic import STANDARD_STREAM, PathLike
 from ptheta.core.errors import DataError, SettingError, listed
 from ptheta.data.documents.corpus import Corpus
+from ptheta.data.formats import ending_of
 from ptheta.data.reading import read, read_lines, read_text
 from ptheta.data.storage import Name
 
 _TEXT_ENDINGS = (".txt", ".text", ".md", ".markdown", ".rst")
-
-
-def ending_of(path: PathLike) -> str:
-    return Path(Path(path).name.lower().removesuffix(".gz")).suffix
 
 
 def is_plain_text(path: PathLike) -> bool:

@@ -1,7 +1,6 @@
 """Sequences in files: FASTA, text files of tokens, and long tables."""
 
 import re
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ import pandas as pd
 
 from ptheta.core.atomic import PathLike
 from ptheta.core.errors import DataError
+from ptheta.data.formats import ending_of
 from ptheta.data.reading import read, read_text
 from ptheta.data.sequences.forms import Form
 from ptheta.data.sequences.sequences import Sequences
@@ -27,7 +27,7 @@ _NUMBER = re.compile(r"[+-]?((0|[1-9]\d{0,14})(\.\d*)?|\.\d+)([eE][+-]?\d{1,3})?
 
 def text_format(path: PathLike) -> str | None:
     """ "fasta", "tokens", or None for a table."""
-    ending = Path(Path(path).name.lower().removesuffix(".gz")).suffix
+    ending = ending_of(path)
     return "fasta" if ending in _FASTA else "tokens" if ending in _TOKENS else None
 
 

@@ -1,17 +1,13 @@
 """The interface of every model of sequences. A family supplies only the mathematics, on steps."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Sized
-from functools import wraps
-from numbers import Integral
-from typing import Any, NamedTuple, Self, TypeVar, cast
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
 from ptheta.core.arrays import Floats, Ints
 from ptheta.core.errors import DataError, SettingError
-from ptheta.core.progress import tell
 from ptheta.core.settings import Seed, check_count, check_weights, generator
 from ptheta.data.columns import UNSEEN, Levels, Numbers, is_learned
 from ptheta.data.gaps import Gaps, fit_gaps
@@ -28,34 +24,8 @@ from ptheta.models.conditional import Conditional
 from ptheta.models.contract import Model
 from ptheta.models.lengths import MOST_STEPS, drawn_lengths, length_quantiles
 from ptheta.models.sequences.forecast import Forecast
+from ptheta.models.sequences.mistakes import refuses_lengths, tell_what_is_odd
 from ptheta.models.sequences.steps import Spans, Steps, totals
-
-Method = TypeVar("Method", bound=Callable[..., Any])
-
-
-def refuses_lengths(method: Method) -> Method:
-    """hmmlearn takes the lengths of sequences after X, where here they would pass for y."""
-
-    @wraps(method)
-    def checked(self: Any, X: Any, *others: Any, **named: Any) -> Any:
-        if "lengths" in named or _are_lengths(others[0] if others else named.get("y"), X):
-            raise SettingError(
-                f"{method.__name__} takes no lengths. For sequences that lie end to end, give it "
-                "ptheta.Sequences(X, lengths=lengths)."
-            )
-        return method(self, X, *others, **named)
-
-    return cast(Method, checked)
-
-
-def _are_lengths(y: Any, X: Any) -> bool:
-    return (
-        isinstance(y, list | tuple | np.ndarray | pd.Series)
-        and isinstance(X, Sized)
-        and 0 < len(y) < len(X)
-        and all(isinstance(own, Integral) for own in y)
-        and sum(y) == len(X)
-    )
 
 
 class Lesson(NamedTuple):
@@ -107,8 +77,8 @@ class SequenceModel(Model):
         """Learn from `Sequences`, or what they are made of. A weight is of a whole sequence."""
         sequences = Sequences(X).with_found_order()
         sequences.require_steps()
-        _tell_what_is_odd(X, sequences)
-        sequences, y = self._with_labels(sequences, y)
+        tell_what_is_odd(X, sequences)
+        y = self._labels(sequences, y)
         weights = check_weights(sample_weight, len(sequences))
         if weights is not None and not weights.all():
             if y is not None:
@@ -129,9 +99,9 @@ class SequenceModel(Model):
         self.gaps_ = fit_gaps(schema, steps.values, steps.step_weights())
         return self
 
-    def _with_labels(self, sequences: Sequences, y: Any) -> tuple[Sequences, Any]:
+    def _labels(self, sequences: Sequences, y: Any) -> Any:
         """What `_learn` gets for y, which has a `take` of steps. Most models ignore it."""
-        return sequences, None
+        return None
 
     def _learned_positions(self, sequences: Sequences, y: Any) -> list[int]:
         return sequences.value_positions
@@ -386,18 +356,3 @@ def impossible_error(sequences: Sequences, step: int) -> DataError:
         f"The model gives probability 0 to {sequences.describe(step)}, after the steps before it. "
         "Allow more transitions or emissions, or make that step a gap."
     )
-
-
-def _tell_what_is_odd(X: Any, sequences: Sequences) -> None:
-    if isinstance(X, list) and sequences.form.kind == "strings" and len(X) > 2 * len(set(X)) + 5:
-        tell(
-            "Each string is taken as a sequence of letters. For one sequence of words, give "
-            "[words]."
-        )
-    if (timeline := sequences.form.timeline) and sequences.times is not None:
-        rises = np.diff(timeline.counted(sequences.times))[sequences.is_later[1:]]
-        if n_long := int((rises > 1.5 * timeline.step).sum()):
-            tell(
-                f"Column {timeline.column.name!r} has {n_long:,} longer jump(s), but every row "
-                "counts as one step. Add empty rows where steps are missing."
-            )

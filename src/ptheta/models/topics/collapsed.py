@@ -17,7 +17,7 @@ from ptheta.data.documents.corpus import column_sums
 from ptheta.distributions.bank import Statistics
 from ptheta.fitting.em import Expectation
 from ptheta.models.topics import kernels
-from ptheta.models.topics.topics import Topics, document_blocks, singles
+from ptheta.models.topics.topics import Topics, document_blocks, document_lengths, singles
 
 _SWEEPS_BEFORE_LEARNING = 10
 USUAL_ETA = 0.05
@@ -75,7 +75,7 @@ class Collapsed:
         self, counts: Any, weights: Floats, k: int, rng: np.random.Generator, n_jobs: int | None
     ) -> None:
         self._k, self._n_jobs, self._weights = k, n_jobs, weights.astype(np.float32)
-        self._lengths = counts.sum(axis=1).astype(np.float32)
+        self._lengths = document_lengths(counts).astype(np.float32)
         self._by_document = np.zeros((counts.shape[0], padded(k)), np.float32)
         self._by_word = np.zeros((counts.shape[1], padded(k)), np.float32)
         work = counts.nnz * (padded(k) + 16)

@@ -19,8 +19,8 @@ from ptheta.measures.coherence import npmi
 from ptheta.models.contract import Abilities, Model
 from ptheta.models.lengths import drawn_lengths, length_quantiles
 from ptheta.models.topics.stochastic import stepped
-from ptheta.models.topics.topics import Topics
-from ptheta.models.topics.training import Training, document_lengths
+from ptheta.models.topics.topics import Topics, document_lengths
+from ptheta.models.topics.training import Training
 from ptheta.models.topics.vocabulary import Vocabulary
 
 _MOST_TOPICS = 2000

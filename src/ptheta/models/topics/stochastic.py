@@ -7,7 +7,7 @@ import numpy as np
 
 from ptheta.core.arrays import Floats
 from ptheta.fitting.em import Expectation
-from ptheta.models.topics.topics import Topics
+from ptheta.models.topics.topics import Topics, document_lengths
 
 # A step is this power of its batch's share of the tokens seen, so early mistakes fade.
 _FORGETTING = 0.6
@@ -23,7 +23,7 @@ def stepped(
     `n_seen` tokens came before it.
     """
     expected, total = topics.expected_counts(counts, weights.astype(np.float32), n_jobs)
-    if not (size := float(weights @ counts.sum(axis=1))):
+    if not (size := float(weights @ document_lengths(counts))):
         return topics, 0.0
     step = (size / (n_seen + size)) ** _FORGETTING
     kept, added = (1 - step) * n_all / topics.sizes.sum(), step * n_all / size
@@ -53,7 +53,7 @@ class Stochastic:
         n_batches = 1 + self._counts.nnz // max(_ENTRIES_A_WORD * n_words, _LEAST_ENTRIES)
         for rows in np.array_split(self._rng.permutation(n_documents), min(n_batches, n_documents)):
             batch, weights = self._counts[np.sort(rows)], self._weights[np.sort(rows)]
-            n_seen = self._n_seen + float(weights @ batch.sum(axis=1))
+            n_seen = self._n_seen + float(weights @ document_lengths(batch))
             self.topics, own = stepped(
                 self.topics, batch, weights, self._n_seen, min(n_seen, self._n_tokens), self._n_jobs
             )

@@ -27,6 +27,10 @@ def singles(matrix: Floats) -> Floats:
     return result
 
 
+def document_lengths(counts: Any) -> Floats:
+    return counts @ np.ones(counts.shape[1], counts.dtype)
+
+
 def document_blocks(counts: Any, size: int) -> list[slice]:
     """Runs of documents with about so many entries."""
     edges = np.unique(

@@ -12,7 +12,7 @@ from ptheta.fitting import sizing
 from ptheta.fitting.em import Run, run_em
 from ptheta.models.topics.collapsed import USUAL_ETA, Collapsed, Priors, batch_bytes, usual_alpha
 from ptheta.models.topics.stochastic import Stochastic
-from ptheta.models.topics.topics import Topics
+from ptheta.models.topics.topics import Topics, document_lengths
 
 _MOST_BATCH_BYTES = 2**29
 _START_BYTES = 2**28
@@ -118,10 +118,6 @@ class Training:
         return sizing.best_size(
             merits if sizing.best_size(merits) > 25 else sizing.refine(merit, merits)
         )
-
-
-def document_lengths(counts: Any) -> Floats:
-    return counts @ np.ones(counts.shape[1], counts.dtype)
 
 
 def _some(counts: Any, n_entries: int, rng: np.random.Generator) -> Any:

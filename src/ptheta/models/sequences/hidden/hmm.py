@@ -31,7 +31,6 @@ from ptheta.models.sequences.base import (
     SequenceModel,
     impossible_error,
     positions_of,
-    refuses_lengths,
     steps_of,
 )
 from ptheta.models.sequences.columns import step_schema
@@ -45,6 +44,7 @@ from ptheta.models.sequences.hidden.observed import Observed
 from ptheta.models.sequences.hidden.search import Search
 from ptheta.models.sequences.hidden.spelling import Clues
 from ptheta.models.sequences.hidden.states import Known, known_states, numbered
+from ptheta.models.sequences.mistakes import refuses_lengths
 from ptheta.models.sequences.steps import Steps
 
 Result = TypeVar("Result")
@@ -173,9 +173,8 @@ class HMM(SequenceModel):
         """
         return super().fit(X, y, sample_weight)
 
-    def _with_labels(self, sequences: Sequences, y: Any) -> tuple[Sequences, Known | None]:
-        known = None if y is None else known_states(sequences, y)
-        return sequences, known
+    def _labels(self, sequences: Sequences, y: Any) -> Known | None:
+        return None if y is None else known_states(sequences, y)
 
     def _learned_positions(self, sequences: Sequences, y: Known | None) -> list[int]:
         positions = [at for at in sequences.value_positions if not (y and at == y.position)]
@@ -188,7 +187,8 @@ class HMM(SequenceModel):
     ) -> tuple[Schema, Steps]:
         chain, sequences = given_chain(self.start, self.transitions), lesson.sequences
         given = None if self.emissions is None else given_emissions(self.emissions, self.weights)
-        k = self._given_size(chain, given.emissions if given else None)
+        emissions = given.emissions if given else None
+        k = self._given_size(chain, emissions)
         if given:
             encoding = given.named_as(lesson.table)
             steps = steps_of(
@@ -210,12 +210,12 @@ class HMM(SequenceModel):
         observed = Observed(
             points, steps.bounds, steps.weights, known.codes if known else None, self.n_jobs
         )
-        search = self._search(encoding, observed, chain, given.emissions if given else None)
+        search = self._search(encoding, observed, chain, emissions)
         k = len(known.label.levels) if known else k
         if k and k > _MOST_STATES:
             raise SettingError(f"There can be at most {_MOST_STATES:,} states, not {k:,}.")
         try:
-            run = self._run(search, observed, k, chain, given.emissions if given else None, rng)
+            run = self._run(search, observed, k, chain, emissions, rng)
         except ImpossibleStepError as error:
             raise impossible_error(sequences, error.args[0]) from None
         hidden = run.parameters

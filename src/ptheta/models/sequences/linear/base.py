@@ -18,8 +18,9 @@ from ptheta.data.storage import Raw, Storage, as_arrow
 from ptheta.distributions.covariance import variance_floor
 from ptheta.models.conditional import Conditional, Tabulated
 from ptheta.models.mixtures.real_matrix import describe_columns
-from ptheta.models.sequences.base import Lesson, SequenceModel, refuses_lengths
+from ptheta.models.sequences.base import Lesson, SequenceModel
 from ptheta.models.sequences.linear.system import System
+from ptheta.models.sequences.mistakes import refuses_lengths
 from ptheta.models.sequences.steps import Steps
 
 _PROBE = 256

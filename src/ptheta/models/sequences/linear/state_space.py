@@ -20,12 +20,13 @@ from ptheta.data.storage import Name, Storage
 from ptheta.fitting import sizing
 from ptheta.fitting.em import Run, run_em
 from ptheta.models.contract import Abilities
-from ptheta.models.sequences.base import Lesson, refuses_lengths
+from ptheta.models.sequences.base import Lesson
 from ptheta.models.sequences.linear import starts
 from ptheta.models.sequences.linear.base import LinearModel, Series
 from ptheta.models.sequences.linear.em import Linear, executor_of
 from ptheta.models.sequences.linear.starts import PARTS
 from ptheta.models.sequences.linear.system import System
+from ptheta.models.sequences.mistakes import refuses_lengths
 from ptheta.models.sequences.steps import Steps, excerpts
 
 _MOST_CHOSEN = 24
