@@ -196,6 +196,15 @@ def test_topics(shell, source):
     assert "for table or sequences" in shell("impute lda texts.txt", status=1).err
 
 
+def test_documents_are_read_as_the_model_reads_them(shell):
+    tokens = [["Apple", "C++"], ["NASA", "B2B"]] * 20
+    model = ptheta.LDA(2, random_state=0).fit(tokens)
+    model.save("tokens.ptheta")
+    Path("tokens.txt").write_text("".join(" ".join(own) + "\n" for own in tokens))
+    assert "Mean coherence -0.333" in shell("evaluate tokens.txt tokens.ptheta").out
+    assert "--weights" in shell("compare tokens.txt --model lda --weights w", status=1).err
+
+
 def test_grammars(shell):
     Path("toy.pcfg").write_text("S -> S S [0.4] | 'x' [0.6]\n")
     Path("lines.txt").write_text("x x\ny\nx x x\n")

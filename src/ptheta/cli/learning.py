@@ -142,6 +142,9 @@ def compare(
     kinds = {model_named(name).abilities.data for name in model or ()}
     layout = Layout(sequence_by, order_by, sequences or "sequences" in kinds)
     if text or Path(data).is_dir() or "documents" in kinds:
+        refuse_others(
+            "documents", False, weights=weights, sequence_by=sequence_by, order_by=order_by
+        )
         rows, sample_weight = ptheta.read_corpus(data, text, encoding=encoding), None
     else:
         rows, sample_weight = layout.read_training(data, encoding, column_types, weights, target)
@@ -186,6 +189,7 @@ def evaluate(
     """Judge synthetic rows: fidelity, diversity and copying."""
     from ptheta.api import files
     from ptheta.api.sequence_files import Layout, read_for
+    from ptheta.api.text_files import Wording
     from ptheta.cli.display import show
 
     check_target(report, real, synthetic, holdout)
@@ -194,7 +198,9 @@ def evaluate(
     layout = Layout(sequence_by, order_by, sequences)
 
     def table(path: str) -> object:
-        if maker is not None and maker.abilities.data in ("documents", "sentences"):
+        if maker is not None and maker.abilities.data == "documents":
+            return Wording(text).documents(path, encoding, maker)[0]
+        if maker is not None and maker.abilities.data == "sentences":
             return ptheta.read_corpus(path, text, encoding=encoding, stop_words=None)
         if maker is not None and maker.abilities.data == "sequences":
             return read_for(maker, path, encoding).sequences
