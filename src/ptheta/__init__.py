@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from ptheta.data.documents.corpus import Corpus as Corpus
     from ptheta.data.documents.files import read_corpus as read_corpus
     from ptheta.data.documents.trees import Tree as Tree
+    from ptheta.data.images.images import Images as Images
     from ptheta.data.reading import read as read
     from ptheta.data.sequences.files import read_sequences as read_sequences
     from ptheta.data.sequences.sequences import Sequences as Sequences
@@ -39,6 +40,10 @@ if TYPE_CHECKING:
     from ptheta.models.mixtures.gaussian import GaussianMixture as GaussianMixture
     from ptheta.models.mixtures.mixture import Independent as Independent
     from ptheta.models.mixtures.mixture import Mixture as Mixture
+    from ptheta.models.pixels.models import VAEGAN as VAEGAN
+    from ptheta.models.pixels.models import PixelCNN as PixelCNN
+    from ptheta.models.pixels.models import PixelGaussian as PixelGaussian
+    from ptheta.models.pixels.models import PixelRNN as PixelRNN
     from ptheta.models.sequences.hidden.hmm import HMM as HMM
     from ptheta.models.sequences.linear.state_space import StateSpace as StateSpace
     from ptheta.models.sequences.linear.vector_ar import VectorAR as VectorAR
@@ -55,6 +60,7 @@ _HOMES = {
     "GAN": "models.adversarial.gan",
     "GaussianMixture": "models.mixtures.gaussian",
     "HMM": "models.sequences.hidden.hmm",
+    "Images": "data.images.images",
     "Independent": "models.mixtures.mixture",
     "LDA": "models.topics.lda",
     "Leaderboard": "api.leaderboard",
@@ -64,12 +70,16 @@ _HOMES = {
     "NaiveBayes": "models.classifiers.naive_bayes",
     "NormalizingFlow": "models.flows.flow",
     "PCFG": "models.grammars.pcfg",
+    "PixelCNN": "models.pixels.models",
+    "PixelGaussian": "models.pixels.models",
+    "PixelRNN": "models.pixels.models",
     "PthetaError": "core.errors",
     "RBM": "models.boltzmann.models",
     "Sequences": "data.sequences.sequences",
     "StateSpace": "models.sequences.linear.state_space",
     "Tree": "data.documents.trees",
     "VAE": "models.autoencoders.models",
+    "VAEGAN": "models.pixels.models",
     "VectorAR": "models.sequences.linear.vector_ar",
     "between": "data.conditions",
     "compare": "api.choosing",

@@ -21,6 +21,8 @@ from ptheta.models.flows.flow import NormalizingFlow
 from ptheta.models.grammars.pcfg import PCFG
 from ptheta.models.mixtures.gaussian import GaussianMixture
 from ptheta.models.mixtures.mixture import Independent, Mixture
+from ptheta.models.pixels import pictures  # noqa: F401 - what model files of images hold
+from ptheta.models.pixels.models import VAEGAN, PixelCNN, PixelGaussian, PixelRNN
 from ptheta.models.sequences.base import SequenceModel
 from ptheta.models.sequences.hidden.hmm import HMM
 from ptheta.models.sequences.linear.state_space import StateSpace
@@ -46,7 +48,9 @@ TABLE_MODELS: tuple[type[TableModel], ...] = (
     GAN,
 )
 SEQUENCE_MODELS: tuple[type[SequenceModel], ...] = (MarkovChain, VectorAR, HMM, StateSpace)
-MODELS: tuple[type[Model], ...] = (*TABLE_MODELS, *SEQUENCE_MODELS, LDA, PCFG)
+PIXEL_MODELS = (PixelGaussian, PixelCNN, PixelRNN, VAEGAN)
+MODELS: tuple[type[Model], ...] = (*TABLE_MODELS, *SEQUENCE_MODELS, LDA, PCFG, *PIXEL_MODELS)
+IMAGE_MODELS = tuple(model for model in MODELS if model.abilities.images is not None)
 
 
 def shell_name(model: type[Model]) -> str:
@@ -76,7 +80,7 @@ def models_listed(models: Any, kind: type[Family]) -> dict[str, Family]:
         if not isinstance(model, kind):
             raise SettingError(
                 f"{type(model).__name__} is a model of {model.abilities.data}, which this data is "
-                "not. Sequences go in ptheta.Sequences(data), and documents in ptheta.Corpus(data)."
+                "not. Wrap data that is no table in ptheta.Sequences, ptheta.Corpus or ptheta.Images."
             )
     return {" ".join(repr(model).split()).removesuffix("()"): model for model in instances}
 

@@ -259,7 +259,7 @@ def _recognise(data: Any) -> tuple[str, Any]:
         return "polars", data.to_frame() if isinstance(
             data, polars.Series
         ) else data.lazy().collect()
-    if (name := type(data).__name__) in ("Sequences", "Corpus"):
+    if (name := type(data).__name__) in ("Sequences", "Corpus", "Images"):
         raise DataError(
             f"This takes a table, not {name}. `ptheta models` says what each model takes."
         )

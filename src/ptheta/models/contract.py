@@ -2,9 +2,10 @@
 
 import html
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, Self
+from functools import wraps
+from typing import Any, ClassVar, Literal, Self, TypeVar, cast
 
 import numpy as np
 import pandas as pd
@@ -21,20 +22,38 @@ from ptheta.data.gaps import Gaps
 from ptheta.data.schema import Schema
 from ptheta.models.summary import column_records
 
+Method = TypeVar("Method", bound=Callable[..., Any])
+
 
 @dataclass(frozen=True)
 class Abilities:
-    """What a model can do. The contract tests, `ptheta models` and the docs all read this."""
+    """What a model can do. The contract tests, `ptheta models` and the docs all read this.
+
+    `images` lists what it does with images besides sampling them, or is None if it takes none.
+    """
 
     summary: str
-    data: Literal["table", "sequences", "documents", "sentences"]
-    columns: Literal["any", "real", "symbols", "words"]
+    data: Literal["table", "sequences", "documents", "sentences", "images"]
+    columns: Literal["any", "real", "symbols", "words", "pixels"]
     likelihood: Literal["exact", "lower bound", "estimate"] | None
     conditions: Literal["exact", "near exact", "approximate"] | None
     marginalises_gaps: bool
     clusters: bool = False
     neural: bool = False
     supervised: bool = False
+    images: tuple[str, ...] | None = None
+
+
+def or_images(method: Method) -> Method:
+    """In a model that was fitted to images, its `images_` answer in place of this method."""
+
+    @wraps(method)
+    def either(self: Any, *arguments: Any, **options: Any) -> Any:
+        if "images_" not in vars(self):
+            return method(self, *arguments, **options)
+        return getattr(self.images_, method.__name__)(*arguments, **options)
+
+    return cast(Method, either)
 
 
 class Model(BaseEstimator, ABC):
@@ -64,6 +83,18 @@ class Model(BaseEstimator, ABC):
     ) -> Any: ...
 
     @property
+    def data_kind_(self) -> str:
+        """What it was fitted to: "table", "sequences", "documents", "sentences" or "images"."""
+        self._require_fitted()
+        return "images" if "images_" in vars(self) else self.abilities.data
+
+    def _fit_images(self, X: Any, sample_weight: Any) -> Self:
+        raise UnsupportedError(
+            f"{type(self).__name__} does not take images. `ptheta models` lists those that do."
+        )
+
+    @property
+    @or_images
     def likelihood_kind_(self) -> str | None:
         """ "exact", "lower bound", "estimate", or None for a model with no likelihood."""
         self._require_fitted()
@@ -116,7 +147,7 @@ class Model(BaseEstimator, ABC):
     def _restore(cls, saved: "Saved") -> Self:
         model = cls(**saved.arguments)
         for name, value in saved.fitted.items():
-            if _is_fitted_name(name):
+            if is_fitted_name(name):
                 setattr(model, name, value)
         return model
 
@@ -136,9 +167,11 @@ class Model(BaseEstimator, ABC):
         ]
         return f"{type(self).__name__}: {', '.join(facts)}"
 
+    @or_images
     def _extent(self) -> str:
         return f"{self.n_features_in_} column{'s' * (self.n_features_in_ > 1)}"
 
+    @or_images
     def _records(self) -> list[dict[Any, Any]]:
         """What it learned, as a table for people."""
         return column_records(self.schema_, self.gaps_.rates)
@@ -156,15 +189,16 @@ class Model(BaseEstimator, ABC):
         return {}
 
     @property
+    @or_images
     def n_features_in_(self) -> int:
         self._require_fitted()
         return len(self.schema_.names)
 
     def _fitted(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if _is_fitted_name(name)}
+        return {name: value for name, value in vars(self).items() if is_fitted_name(name)}
 
     def __sklearn_is_fitted__(self) -> bool:
-        return self._fitted_mark in vars(self)
+        return self._fitted_mark in vars(self) or "images_" in vars(self)
 
     def _require_likelihood(self) -> None:
         if self.abilities.likelihood is None:
@@ -216,5 +250,5 @@ def _plain(argument: Any) -> Any:
     return dict(argument) if hasattr(argument, "keys") else list(argument)
 
 
-def _is_fitted_name(name: str) -> bool:
+def is_fitted_name(name: str) -> bool:
     return name.endswith("_") and not name.startswith("_")

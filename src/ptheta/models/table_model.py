@@ -17,12 +17,13 @@ from ptheta.core.threads import row_slices
 from ptheta.data import conditions
 from ptheta.data.columns import Numbers, is_learned
 from ptheta.data.conditions import Allowed
+from ptheta.data.images.images import is_images
 from ptheta.data.masks import read_mask
 from ptheta.data.schema import Schema, Values, find_column, joined_rows, take_rows
 from ptheta.data.storage import Name, Storage
 from ptheta.data.table import Table, assemble
 from ptheta.models.conditional import Conditional
-from ptheta.models.contract import Model
+from ptheta.models.contract import Model, or_images
 
 _MOST_REDRAWS = 60
 _GUESSED_AT_ONCE = 2**13
@@ -65,17 +66,26 @@ class TableModel(Model):
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Learn the distribution of a 2-D array or a pandas, polars or Arrow frame.
 
-        `y` is ignored.
+        `y` is ignored. Most models also take `Images`.
         """
+        if is_images(X):
+            return self._fit_images(X, sample_weight)
         table, weights = weighted_table(X, sample_weight)
-        self._learn(table, weights, generator(self.random_state))
+        earlier = vars(self).pop("images_", None)
+        try:
+            self._learn(table, weights, generator(self.random_state))
+        except BaseException:
+            vars(self).update({"images_": earlier} if earlier else {})
+            raise
         return self
 
+    @or_images
     def score_samples(self, X: Any) -> Floats:
         """log p of each row in nats, in the data's own units. Gaps are left out."""
         self._require_likelihood()
         return self._log_prob(self._values(X))
 
+    @or_images
     def sample(
         self,
         n: int | None = None,
@@ -203,6 +213,7 @@ class TableModel(Model):
                 own[rows] = new
         return values
 
+    @or_images
     def impute(
         self, X: Any, *, draw: bool = False, mask: Any = None, random_state: Seed = None
     ) -> Any:
@@ -235,6 +246,7 @@ class TableModel(Model):
         )
         return schema.fill(table, positions, filled, gaps)
 
+    @or_images
     def conditional(self, X: Any, column: Name) -> Conditional:
         """p(column | the rest of each row).
 

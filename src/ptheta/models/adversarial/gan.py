@@ -1,4 +1,4 @@
-"""A generative adversarial network for tables."""
+"""A generative adversarial network for tables and images."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,11 +14,14 @@ from ptheta.data.conditions import Allowed
 from ptheta.data.encoding import Encoding
 from ptheta.data.schema import Schema, Values, take_rows
 from ptheta.models.adversarial.layout import Layout
-from ptheta.models.contract import Abilities
-from ptheta.models.neural.base import Usual, Weights, layer_widths, steps_for
+from ptheta.models.contract import Abilities, or_images
+from ptheta.models.image_model import STEERED
+from ptheta.models.neural.gradient import Usual, Weights, layer_widths, steps_for
 from ptheta.models.neural.guide import Guide, completed, context_columns, gaps_of
 from ptheta.models.neural.latent_model import LatentModel
 from ptheta.models.neural.packing import Packing, pack
+from ptheta.models.pixels import recipes
+from ptheta.models.pixels.painter import Lesson, Painter
 
 if TYPE_CHECKING:
     from ptheta.models.adversarial.networks import Generated
@@ -46,7 +49,7 @@ class GAN(LatentModel):
         n_latents: the length of the generator's noise.
         hidden: the widths of both networks' layers.
 
-    The other arguments are those of `NeuralModel`.
+    The other arguments are those of `GradientModel`.
     """
 
     abilities = Abilities(
@@ -57,6 +60,7 @@ class GAN(LatentModel):
         conditions="approximate",
         marginalises_gaps=False,
         neural=True,
+        images=STEERED,
     )
 
     loss: str = "non-saturating"
@@ -70,9 +74,7 @@ class GAN(LatentModel):
     ) -> None:
         from ptheta.models.adversarial.losses import Game
 
-        penalty = _PENALTIES[settings.check_choice("loss", self.loss, tuple(_PENALTIES))]
-        if self.gradient_penalty != "auto":
-            penalty = settings.check_amount("gradient_penalty", self.gradient_penalty)
+        penalty = self._penalty()
         context = context_columns(self.context, schema)
         encoding = Encoding.without_counts(schema, values, weights, "smooth")
         layout = self._layout(encoding, context)
@@ -95,6 +97,18 @@ class GAN(LatentModel):
         self.encoding_, self.weights_ = encoding, Weights.of(layout, network)
         self.context_, self.guide_ = context, guide
         self.collapsed_ = len(held_out) >= _ROWS_TO_JUDGE and self._has_collapsed()
+
+    def _penalty(self) -> float:
+        usual = _PENALTIES[settings.check_choice("loss", self.loss, tuple(_PENALTIES))]
+        is_usual = self.gradient_penalty == "auto"
+        return (
+            usual if is_usual else settings.check_amount("gradient_penalty", self.gradient_penalty)
+        )
+
+    def _paint(self, lesson: Lesson) -> Painter:
+        return recipes.adversarial(
+            self, lesson, self.hidden, self.n_latents, self.loss, self._penalty()
+        )
 
     def _layout(self, encoding: Encoding, context: list[int]) -> Layout:
         packing, slots = Packing.of(encoding), [encoding.slots[j] for j in context]
@@ -169,6 +183,7 @@ class GAN(LatentModel):
             own[rows] = new
         return filled
 
+    @or_images
     def discriminate(self, X: Any) -> Floats:
         """The discriminator's probability that each row is real, not generated; with the
         "wasserstein" loss, the critic's score. This is no likelihood: after good training it is

@@ -11,9 +11,9 @@ from torch.nn.functional import softplus
 from ptheta.core.arrays import Floats
 from ptheta.fitting.objective import Objective, Turn
 from ptheta.models.adversarial.networks import Rivals
+from ptheta.models.neural import rivalry
 from ptheta.models.neural.noise import Fresh
 
-_CRITIC_TURNS = 3
 _NEIGHBOURS = 5
 # The penalty on numbers fades over this share of the run: it finds the modes, but blurs them.
 _PENALISED = 0.4
@@ -35,7 +35,7 @@ class Game(Objective):
         network = self.network
         judging = Turn(self.discriminator_loss, list(network.discriminator.parameters()))
         making = Turn(self.generator_loss, list(network.generator.parameters()))
-        return [judging] * (_CRITIC_TURNS if self.kind == "wasserstein" else 1) + [making]
+        return rivalry.turns(self.kind, judging, making)
 
     def discriminator_loss(self, rows: Tensor, rng: np.random.Generator) -> Tensor:
         network, noise = self.network, Fresh(rows, rng)
@@ -43,26 +43,23 @@ class Game(Objective):
             batch = network.heads.read(rows)
             real, fake = network.real(batch, noise), network.fake(batch, noise)
         if self.kind == "wasserstein":
-            between = torch.lerp(real, fake, noise.uniform(1, 1)[0]).requires_grad_()
-            lengths = (_squared_slopes(network.logits(between), between).sum(1) + 1e-12).sqrt()
+            excess = rivalry.excess_slopes(network.logits, real, fake, noise)
             of_real, of_fake = network.logits(torch.cat([real, fake])).chunk(2)
-            return (of_fake - of_real + self.penalty * (lengths - 1).relu().square()).mean()
+            return (of_fake - of_real + self.penalty * excess).mean()
         floor = _LASTING * (1 - 2 / max(network.heads.n_numbers, 2))
         on_numbers = self.penalty / 3 * max(floor, max(0.0, 1 - self.progress / _PENALISED) ** 2)
         is_penalised = bool(on_numbers or (self.penalty and network.heads.n_levels))
         of_real = network.logits(real.requires_grad_(is_penalised))
         loss = softplus(-of_real) + softplus(network.logits(fake))
         if is_penalised:
-            bits, levels, numbers, _ = network.heads.split(_squared_slopes(of_real, real))
+            bits, levels, numbers, _ = network.heads.split(rivalry.squared_slopes(of_real, real))
             loss = loss + self.penalty * (bits.sum(1) + levels.sum(1)) + on_numbers * numbers.sum(1)
         return loss.mean()
 
     def generator_loss(self, rows: Tensor, rng: np.random.Generator) -> Tensor:
         network = self.network
         logits = network.logits(network.fake(network.heads.read(rows), Fresh(rows, rng)))
-        if self.kind == "wasserstein":
-            return -logits.mean()
-        return (-softplus(logits) if self.kind == "minimax" else softplus(-logits)).mean()
+        return rivalry.generator_loss(self.kind, logits)
 
     def judge(self, rows: Tensor, weights: Floats | None, batch_size: int) -> dict[str, float]:
         network, noise = self.network, Fresh(rows, np.random.default_rng(0))
@@ -83,10 +80,6 @@ class Game(Objective):
         points = torch.cat([real[first], fake[second]]).cpu()
         separation, coverage = _neighbour_test(points, np.r_[shares[first], fake_shares[second]])
         return {"loss": separation, "coverage": coverage, "js_divergence": divergence}
-
-
-def _squared_slopes(logits: Tensor, inputs: Tensor) -> Tensor:
-    return torch.autograd.grad(logits.sum(), inputs, create_graph=True)[0].square()
 
 
 def _implied_divergence(logits: Floats, weights: Floats, needs_scaling: bool) -> float:

@@ -11,12 +11,10 @@ from ptheta.fitting.objective import Trainable
 from ptheta.models.autoencoders.networks import Plain, Variational
 from ptheta.models.neural.heads import Batch, Heads
 from ptheta.models.neural.noise import Fresh
+from ptheta.models.neural.priors import warmed
 
 # Encoders learn to read rows with gaps from this share of the batches.
 _MASKED_SHARE = 0.2
-# The price of information rises from a fifth over this share of the run (Bowman et al. 2016), so
-# that the decoder uses its latents before they can collapse onto the prior.
-_WARM_UP = 0.25
 _VALIDATION_DRAWS = 16
 # A latent whose mean varies by less than this share of its posterior variance is unused.
 _LEAST_ACTIVITY = 0.05
@@ -64,7 +62,7 @@ class Evidence(Trainable):
 
     def loss(self, rows: Tensor, rng: np.random.Generator) -> Tensor:
         heads, noise = self.network.heads, Fresh(rows, rng)
-        beta = self.beta * min(1.0, 0.2 + 0.8 * self.progress / _WARM_UP)
+        beta = warmed(self.beta, self.progress)
         batch = _sometimes_masked(heads, heads.read(rows), noise)
         return self._losses(batch, beta, self.n_draws, noise).mean()
 

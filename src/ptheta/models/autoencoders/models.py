@@ -1,4 +1,4 @@
-"""Autoencoders of tables, plain and variational."""
+"""Autoencoders of tables and images, plain and variational."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -14,12 +14,15 @@ from ptheta.data.inference import real_schema
 from ptheta.data.schema import Schema, Values
 from ptheta.data.table import Table
 from ptheta.models.autoencoders.layout import Layout
-from ptheta.models.contract import Abilities
-from ptheta.models.neural.base import Usual, Weights, layer_widths, steps_for
+from ptheta.models.contract import Abilities, or_images
+from ptheta.models.image_model import STEERED
 from ptheta.models.neural.coding import Coder
+from ptheta.models.neural.gradient import Usual, Weights, layer_widths, steps_for
 from ptheta.models.neural.guide import Guide
 from ptheta.models.neural.latent_model import LatentModel
 from ptheta.models.neural.packing import Packing, hidden_surprise, n_bodies, pack
+from ptheta.models.pixels import recipes
+from ptheta.models.pixels.painter import Lesson, Painter
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -49,6 +52,7 @@ class _Autoencoding(Coder, LatentModel):
         )
 
     @property
+    @or_images
     def n_latents_(self) -> int:
         self._require_fitted()
         return self.weights_.layout.n_latents
@@ -83,7 +87,7 @@ class Autoencoder(_Autoencoding):
         n_latents: the length of a code. "auto" is half the columns, up to 32.
         hidden: the widths of the encoder's layers, which the decoder mirrors.
 
-    The other arguments are those of `NeuralModel`.
+    The other arguments are those of `GradientModel`.
     """
 
     abilities = Abilities(
@@ -94,6 +98,7 @@ class Autoencoder(_Autoencoding):
         conditions="approximate",
         marginalises_gaps=False,
         neural=True,
+        images=STEERED,
     )
 
     def _learn_values(
@@ -129,11 +134,15 @@ class Autoencoder(_Autoencoding):
             history,
         )
 
+    def _paint(self, lesson: Lesson) -> Painter:
+        return recipes.autoencoder(self, lesson, self.hidden, self.n_latents)
+
     def _latents(self) -> "Latents":
         from ptheta.models.autoencoders.networks import FromCodes
 
         return FromCodes(self.weights_.network, self.codes_)
 
+    @or_images
     def reconstruction_error(self, X: Any) -> Floats:
         """For each row, the cross-entropy of its levels plus the squared error of its numbers, each
         warped to a standard normal. Odd rows have large errors. Gaps are left out.
@@ -160,7 +169,7 @@ class VAE(_Autoencoding):
         n_training_draws: the draws of z for a training row. 1 is the ELBO.
         n_score_draws: the same for a score. More give a tighter bound.
 
-    The other arguments are those of `NeuralModel`.
+    The other arguments are those of `GradientModel`.
     """
 
     abilities = Abilities(
@@ -171,6 +180,7 @@ class VAE(_Autoencoding):
         conditions="approximate",
         marginalises_gaps=False,
         neural=True,
+        images=STEERED,
     )
 
     beta: float = 1.0
@@ -184,21 +194,17 @@ class VAE(_Autoencoding):
         from ptheta.models.autoencoders.losses import Evidence
         from ptheta.models.autoencoders.networks import Variational
 
-        self._n_draws()
-        beta = settings.check_amount("beta", self.beta)
-        is_learned = settings.check_choice("prior", self.prior, ("mixture", "normal")) == "mixture"
+        beta, n_components, n_draws = self._checked()
         encoding = Encoding.without_counts(schema, values, weights, "quantile")
         packing, matrix = Packing.of(encoding), pack(encoding, values)[0]
         n_rows, n_slots = len(matrix), packing.n_slots
         n_latents = int(
             np.clip(min(n_slots, 8 + math.sqrt(n_slots)) + packing.n_numbers / 2, 2, 64)
         )
-        layout = self._layout(packing, n_rows, n_latents, _PRIOR_COMPONENTS if is_learned else 1)
+        layout = self._layout(packing, n_rows, n_latents, n_components)
         network = Variational(layout, rng)
         network.decoder.start_at(network.heads.independent_outputs(matrix, weights))
-        n_draws = settings.check_count_or_auto("n_training_draws", self.n_training_draws) or (
-            4 if beta == 1 and layout.row_work < 1e5 else 1
-        )
+        n_draws = n_draws or (4 if beta == 1 and layout.row_work < 1e5 else 1)
         usual = Usual(
             steps=steps_for(n_rows, 25 * max(1, layout.row_work / 1.5e5), 2500, 30_000),
             batch_size=128,
@@ -214,12 +220,26 @@ class VAE(_Autoencoding):
             history,
         )
 
+    def _checked(self) -> tuple[float, int, int | None]:
+        """β, the size of the prior, and any number of training draws."""
+        self._n_draws()
+        is_learned = settings.check_choice("prior", self.prior, ("mixture", "normal")) == "mixture"
+        return (
+            settings.check_amount("beta", self.beta),
+            _PRIOR_COMPONENTS if is_learned else 1,
+            settings.check_count_or_auto("n_training_draws", self.n_training_draws),
+        )
+
+    def _paint(self, lesson: Lesson) -> Painter:
+        return recipes.variational(self, lesson, self.hidden, self.n_latents, *self._checked())
+
     def _n_draws(self) -> int:
         return settings.check_count("n_score_draws", self.n_score_draws)
 
     def _is_promising(self, schema: Schema) -> bool:
         return len(schema.columns) >= _WIDE or n_bodies(schema) >= _WIDE / 2
 
+    @or_images
     def elbo(self, X: Any) -> Floats:
         """Each row's evidence lower bound, in the units of `score_samples`, which is tighter."""
         values = self._values(X)

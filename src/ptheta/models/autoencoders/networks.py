@@ -5,23 +5,14 @@ from collections.abc import Callable
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from ptheta.models.autoencoders.layout import Layout
-from ptheta.models.neural.dense import Dense, random_weights, zero_weights
+from ptheta.models.neural.dense import Dense, zero_weights
 from ptheta.models.neural.guide import Guide
-from ptheta.models.neural.heads import LOG_ROOT_TWO_PI, Batch, Heads, log_normal, log_standard
+from ptheta.models.neural.heads import Batch, Heads, log_normal, log_standard
 from ptheta.models.neural.latents import Explicit, Implicit
 from ptheta.models.neural.noise import Noise
-
-_LEAST_LOG_SCALE = -6.0
-_MOST_LOG_SCALE = 1.5
-
-
-def _bounded(log_scales: Tensor) -> Tensor:
-    """About the same near -1, and never beyond the limits."""
-    span = _MOST_LOG_SCALE - _LEAST_LOG_SCALE
-    return _LEAST_LOG_SCALE + span * torch.sigmoid(0.6 * log_scales + 1)
+from ptheta.models.neural.priors import MixturePrior, bounded
 
 
 class _Pair(nn.Module):
@@ -52,7 +43,7 @@ class Plain(_Pair):
         return self._encoded(batch)
 
     def outputs(self, latents: Tensor) -> Tensor:
-        log_scales = _bounded(4 * self.log_scales).expand(*latents.shape[:-1], -1)
+        log_scales = bounded(4 * self.log_scales).expand(*latents.shape[:-1], -1)
         return torch.cat([self.decoder(latents), log_scales], -1)
 
     def errors(self, batch: Batch, outputs: Tensor) -> Tensor:
@@ -77,30 +68,6 @@ class FromCodes(Implicit):
         return self._network.outputs(latents)
 
 
-class MixturePrior(nn.Module):
-    """Learned diagonal normals. They follow the encoder's clusters, so few draws fall between."""
-
-    def __init__(self, n_components: int, n_latents: int, rng: np.random.Generator) -> None:
-        super().__init__()
-        self.logits = zero_weights(n_components)
-        self.means = random_weights(rng, 0.5, n_components, n_latents)
-        self.log_scales = zero_weights(n_components, n_latents)
-
-    def log_prob(self, latents: Tensor) -> Tensor:
-        log_scales = self.log_scales.clamp(min=-3)
-        precisions = torch.exp(-2 * log_scales)
-        constants = self.logits.log_softmax(0) - (
-            0.5 * self.means.square() * precisions + log_scales + LOG_ROOT_TWO_PI
-        ).sum(1)
-        slopes = torch.cat([self.means * precisions, -0.5 * precisions], 1)
-        powers = torch.cat([latents, latents.square()], -1)
-        return functional.linear(powers, slopes, constants).logsumexp(-1)
-
-    def draw(self, standard: Tensor, shares: Tensor) -> Tensor:
-        chosen = torch.searchsorted(self.logits.softmax(0).cumsum(0)[:-1], shares.contiguous())
-        return self.means[chosen] + self.log_scales.clamp(min=-3).exp()[chosen] * standard
-
-
 class Variational(_Pair, Explicit):
     def __init__(self, layout: Layout, rng: np.random.Generator) -> None:
         packing, size = layout.packing, layout.n_components
@@ -110,7 +77,7 @@ class Variational(_Pair, Explicit):
     def moments(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """The means and log deviations of the encoder's posterior."""
         means, log_scales = self._encoded(batch).chunk(2, -1)
-        return means, _bounded(log_scales)
+        return means, bounded(log_scales)
 
     def codes(self, batch: Batch) -> Tensor:
         return self.moments(batch)[0]
@@ -119,7 +86,7 @@ class Variational(_Pair, Explicit):
         outputs, width = self.decoder(latents), self.heads.width
         if not self.heads.n_numbers:
             return outputs
-        return torch.cat([outputs[..., :width], _bounded(outputs[..., width:])], -1)
+        return torch.cat([outputs[..., :width], bounded(outputs[..., width:])], -1)
 
     def prior(self, n_draws: int, noise: Noise) -> Tensor:
         standard = noise.normal(n_draws, self.layout.n_latents)

@@ -17,7 +17,8 @@ from ptheta.models.autoregressive.layout import Habits, Layout, find_rules
 from ptheta.models.binned_conditional import conditional_of
 from ptheta.models.conditional import Conditional
 from ptheta.models.contract import Abilities
-from ptheta.models.neural.base import NeuralModel, Usual, Weights
+from ptheta.models.neural.base import NeuralModel
+from ptheta.models.neural.gradient import Usual, Weights
 from ptheta.models.neural.packing import log_frequencies
 
 _WIDE = 32
@@ -39,7 +40,7 @@ class NADE(NeuralModel):
         n_bins: the most bins for a numeric column, besides its heaps.
         n_orders: the orders to store. "auto" keeps 16 where they beat one on validation rows.
 
-    The other arguments are those of `NeuralModel`.
+    The other arguments are those of `GradientModel`.
     """
 
     abilities = Abilities(
@@ -50,6 +51,7 @@ class NADE(NeuralModel):
         conditions="approximate",
         marginalises_gaps=False,
         neural=True,
+        images=("impute",),
     )
 
     hidden: int | str = "auto"

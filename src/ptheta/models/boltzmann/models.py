@@ -16,8 +16,8 @@ from ptheta.data.encoding import Encoding
 from ptheta.data.scale_inference import FEW_HEAPS
 from ptheta.data.schema import Schema, Values
 from ptheta.models.boltzmann.layout import Layout, LogPartition
-from ptheta.models.contract import Abilities
-from ptheta.models.neural.base import Usual, Weights, layer_widths, steps_for
+from ptheta.models.contract import Abilities, or_images
+from ptheta.models.neural.gradient import Usual, Weights, layer_widths, steps_for
 from ptheta.models.neural.guide import completed
 from ptheta.models.neural.latent_model import LatentModel
 from ptheta.models.neural.packing import Packing, pack
@@ -107,6 +107,7 @@ class _Boltzmann(TransformerMixin, LatentModel):
         return super()._log_recorded(X, widths) - doubt
 
     @property
+    @or_images
     def likelihood_kind_(self) -> str:
         self._require_fitted()
         layout, found = self.weights_.layout, self.log_partition_
@@ -138,6 +139,7 @@ class _Boltzmann(TransformerMixin, LatentModel):
         self._require_fitted()
         return np.array([f"h{i}" for i in range(self.weights_.layout.n_hidden)], dtype=object)
 
+    @or_images
     def transform(self, X: Any) -> Floats:
         """The probability that each hidden unit is on, for each row."""
         from ptheta.models.neural.latent_inference import by_rows
@@ -190,7 +192,7 @@ class RBM(_Boltzmann):
         n_gibbs_steps: their rounds for each batch.
         n_annealing_steps: the temperatures on the way to log Z. More narrow the bracket.
 
-    The other arguments are those of `NeuralModel`.
+    The other arguments are those of `GradientModel`.
     """
 
     abilities = Abilities(
@@ -201,6 +203,7 @@ class RBM(_Boltzmann):
         conditions="approximate",
         marginalises_gaps=False,
         neural=True,
+        images=("impute",),
     )
 
     hidden: int | str = "auto"
@@ -234,6 +237,7 @@ class BoltzmannMachine(_Boltzmann):
         conditions="approximate",
         marginalises_gaps=False,
         neural=True,
+        images=("impute",),
     )
 
     hidden: int | Sequence[int] | str = "auto"

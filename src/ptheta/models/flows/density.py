@@ -10,8 +10,8 @@ from ptheta.core.arrays import Array, Floats, Ints
 from ptheta.data.encoding import Encoding
 from ptheta.data.schema import Values, take_rows
 from ptheta.models.flows.network import Network
-from ptheta.models.neural.base import Weights
 from ptheta.models.neural.blocks import map_blocks
+from ptheta.models.neural.gradient import Weights
 from ptheta.models.neural.noise import Central, Repeatable
 from ptheta.models.neural.packing import pack, unpack
 

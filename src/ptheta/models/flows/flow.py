@@ -1,4 +1,4 @@
-"""A normalizing flow for tables."""
+"""A normalizing flow for tables and images."""
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -15,12 +15,15 @@ from ptheta.data.encoding import Encoding
 from ptheta.data.scale_inference import FEW_HEAPS
 from ptheta.data.schema import Schema, Values, take_rows
 from ptheta.models.conditional import Conditional
-from ptheta.models.contract import Abilities
+from ptheta.models.contract import Abilities, or_images
 from ptheta.models.flows.layout import KINDS, Layout, Recipe
-from ptheta.models.neural.base import Usual, Weights, layer_widths, steps_for
+from ptheta.models.image_model import STEERED
 from ptheta.models.neural.coding import Coder
+from ptheta.models.neural.gradient import Usual, Weights, layer_widths, steps_for
 from ptheta.models.neural.guide import context_columns, gaps_of, guided
 from ptheta.models.neural.packing import Packing, n_bodies
+from ptheta.models.pixels import recipes
+from ptheta.models.pixels.painter import Lesson, Painter
 
 if TYPE_CHECKING:
     from ptheta.models.flows.conditioning import Conditioning
@@ -41,13 +44,14 @@ class NormalizingFlow(Coder):
     Args:
         kind: "realnvp" (affine couplings), "maf" (affine, autoregressive) or "spline"
             (autoregressive). "auto" is "spline" up to 24 numeric columns, and "maf" beyond.
+            Images get "glow".
         n_layers: how many such layers.
         hidden: the widths of each layer's network.
         context: columns that the others are conditioned on, exactly; see `score_given_context`.
         layers: your own in place of `kind`: a function of (size, n_context, rng) that gives a list
             of `ptheta.flows.Layer`.
 
-    The other arguments are those of `NeuralModel`.
+    The other arguments are those of `GradientModel`.
     """
 
     abilities = Abilities(
@@ -58,6 +62,7 @@ class NormalizingFlow(Coder):
         conditions="approximate",
         marginalises_gaps=False,
         neural=True,
+        images=STEERED,
     )
     _heaping = FEW_HEAPS
     _unsaved_arguments = (*Coder._unsaved_arguments, "layers")
@@ -95,6 +100,11 @@ class NormalizingFlow(Coder):
         self.history_ = self._train(network, matrix, weights, usual, rng)[0]
         self.encoding_, self.guide_, self.weights_ = encoding, guide, Weights.of(layout, network)
 
+    def _paint(self, lesson: Lesson) -> Painter:
+        if self.kind not in ("auto", "glow") or self.layers is not None:
+            raise SettingError('A flow of images is of the kind "glow", and takes no layers.')
+        return recipes.glow(self, lesson, self.hidden, self.n_layers)
+
     def _layout(self, stages: list[list[int]], packings: list[Packing], n_rows: int) -> Layout:
         if not (self.layers is None or callable(self.layers)):
             raise SettingError(
@@ -120,11 +130,13 @@ class NormalizingFlow(Coder):
         return n_numbers >= max(2, 0.75 * n_columns) or (n_columns >= _WIDE and not n_numbers)
 
     @property
+    @or_images
     def likelihood_kind_(self) -> str:
         self._require_fitted()
         return "exact" if self.weights_.layout.has_points_only else "lower bound"
 
     @property
+    @or_images
     def n_latents_(self) -> int:
         self._require_fitted()
         return sum(packing.n_slots for packing in self.weights_.layout.packings)
@@ -194,7 +206,7 @@ class NormalizingFlow(Coder):
     def save(self, path: PathLike) -> None:
         """As for every model, unless the flow has `layers` of your own: a file holds no code."""
         self._require_fitted()
-        if self.weights_.layout.recipe:
+        if self.data_kind_ == "table" and self.weights_.layout.recipe:
             raise UnsupportedError(
                 "A model file holds no code, so a flow with its own layers cannot be saved in one. "
                 "Use pickle."

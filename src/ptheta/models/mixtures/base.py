@@ -17,7 +17,8 @@ from ptheta.data.schema import Values, find_column, joined_rows, take_rows
 from ptheta.data.storage import Name
 from ptheta.fitting.em import Run
 from ptheta.models.conditional import Conditional
-from ptheta.models.contract import Saved
+from ptheta.models.contract import Saved, or_images
+from ptheta.models.image_model import ImageModel
 from ptheta.models.mixtures import drawing
 from ptheta.models.mixtures.density import MixtureDensity
 from ptheta.models.mixtures.predictive import conditional_of
@@ -29,7 +30,7 @@ _BLOCK_CELLS = 2**20
 _ROWS_DRAWN_AT_ONCE = 2**15
 
 
-class BankModel(TableModel):
+class BankModel(TableModel, ImageModel):
     """A table as a weighted bank of distributions."""
 
     encoding_: Encoding
@@ -51,10 +52,12 @@ class BankModel(TableModel):
     @classmethod
     def _restore(cls, saved: Saved) -> Self:
         model = super()._restore(saved)
-        model.schema_ = model.encoding_.schema
+        if "encoding_" in vars(model):
+            model.schema_ = model.encoding_.schema
         return model
 
     @property
+    @or_images
     def n_parameters_(self) -> int:
         """The number of free parameters."""
         self._require_fitted()
@@ -216,12 +219,14 @@ class Clustering(BankModel):
     def n_components_(self) -> int:
         return len(self.weights_)
 
+    @or_images
     def predict(self, X: Any) -> Ints:
         """The most probable component of each row."""
         return np.concatenate(
             self._map_posterior(X, lambda shares, log_prob: shares.argmax(axis=0))
         )
 
+    @or_images
     def predict_proba(self, X: Any) -> Floats:
         """(n, K): the probability of each component, given each row."""
 

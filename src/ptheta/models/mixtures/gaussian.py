@@ -27,7 +27,7 @@ from ptheta.distributions.normal import Normal
 from ptheta.distributions.product import Product
 from ptheta.fitting import sizing
 from ptheta.fitting.em import Run
-from ptheta.models.contract import Abilities
+from ptheta.models.contract import Abilities, or_images
 from ptheta.models.mixtures.base import Clustering, Result, check_size
 from ptheta.models.mixtures.density import MixtureDensity, rows_per_chunk
 from ptheta.models.mixtures.real_matrix import describe_columns, real_matrix
@@ -67,6 +67,7 @@ class GaussianMixture(Clustering):
         conditions="near exact",
         marginalises_gaps=True,
         clusters=True,
+        images=("impute",),
     )
     _unsaved_arguments = ("weights_init", "means_init", "precisions_init")
 
@@ -281,6 +282,7 @@ class GaussianMixture(Clustering):
 
         return self._map_points(X, work)
 
+    @or_images
     def score_samples(self, X: Any) -> Floats:
         """The log density of each row. Gaps are left out."""
 

@@ -62,6 +62,7 @@ class Mixture(Clustering):
         conditions="near exact",
         marginalises_gaps=True,
         clusters=True,
+        images=("impute",),
     )
     shape_: str
 
@@ -242,6 +243,7 @@ class Independent(BankModel):
         likelihood="exact",
         conditions="exact",
         marginalises_gaps=True,
+        images=("impute",),
     )
 
     def __init__(

@@ -10,6 +10,7 @@ from ptheta.core.arrays import Array, Floats
 from ptheta.core.errors import DataError
 from ptheta.core.settings import check_count
 from ptheta.data.schema import Values
+from ptheta.models.contract import or_images
 from ptheta.models.neural.base import NeuralModel
 
 
@@ -25,14 +26,17 @@ class Coder(TransformerMixin, NeuralModel):
     @abstractmethod
     def _from_latents(self, latents: Floats) -> Values: ...
 
+    @or_images
     def transform(self, X: Any) -> Floats:
         """Each row's latent vector: (rows, `n_latents_`)."""
         return self._to_latents(self._values(X))
 
+    @or_images
     def inverse_transform(self, X: Any) -> Any:
         """The row of each latent vector, in the container and types of the training data."""
         return self._as_table(self._from_latents(self._checked_latents(X)))
 
+    @or_images
     def interpolate(self, a: Any, b: Any, steps: int = 8) -> Any:
         """Rows along the straight latent path from the one row of `a` to that of `b`, ends too."""
         start, stop = (self._to_latents(self._one_row(end))[0] for end in (a, b))

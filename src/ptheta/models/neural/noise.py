@@ -1,11 +1,14 @@
 """Random numbers for the rows of a batch, as tensors (draws, rows, width)."""
 
+import zlib
 from abc import ABC, abstractmethod
 from functools import lru_cache
 
 import numpy as np
 import torch
 from torch import Tensor
+
+from ptheta.core.arrays import Array
 
 _TABLE_ROWS = 4096
 
@@ -63,6 +66,18 @@ class Repeatable(Noise):
         self._calls += 1
         table = _table(law, self._calls, _TABLE_ROWS + n_draws, width)
         return table[self._starts + torch.arange(n_draws)[:, None]]
+
+
+class Seeded(Noise):
+    """The same for long rows, each of which seeds a generator with its bytes."""
+
+    def __init__(self, like: Tensor, rows: Array) -> None:
+        super().__init__(like)
+        self._streams = [np.random.default_rng(zlib.crc32(row.tobytes())) for row in rows]
+
+    def _draw(self, law: str, n_draws: int, width: int) -> Tensor:
+        draws = [getattr(stream, law)((n_draws, width), np.float32) for stream in self._streams]
+        return torch.from_numpy(np.stack(draws, axis=1))
 
 
 @lru_cache(maxsize=16)

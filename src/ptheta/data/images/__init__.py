@@ -1,0 +1,1 @@
+"""Images: their files, their attributes and the statistics of their pixels."""

@@ -1,0 +1,95 @@
+"""The mathematics of a fitted model of images, on pixels and the features of their attributes."""
+
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.ndimage import gaussian_filter
+
+from ptheta.core.arrays import Array, Bools, Floats
+from ptheta.data.images.images import Images
+from ptheta.models.pixels.attributes import Attributes
+
+# A seam fades over these many 64ths of the image.
+_SEAM_REACHES = (1.0, 2.0, 4.0)
+
+
+class Lesson(NamedTuple):
+    """Training images, whose `values` and `features` have no gaps and `weights` no zeros."""
+
+    images: Images
+    attributes: Attributes
+    values: Floats
+    features: Floats
+    weights: Floats | None
+    rng: np.random.Generator
+
+
+class Painter(ABC):
+    """Images are returned as levels that need not be whole. `hidden` is (n, height, width)."""
+
+    @property
+    @abstractmethod
+    def likelihood(self) -> str | None: ...
+
+    @property
+    @abstractmethod
+    def n_parameters(self) -> int: ...
+
+    @abstractmethod
+    def fitted(self, name: str) -> Any:
+        """One of the model's fitted attributes, or AttributeError."""
+
+    @abstractmethod
+    def log_prob(self, pixels: Array, features: Floats) -> Floats: ...
+
+    def log_recorded(self, pixels: Array, features: Floats) -> Floats:
+        """The log of a probability, or a bound on it, even where `log_prob` is of a density."""
+        return self.log_prob(pixels, features)
+
+    @abstractmethod
+    def draw(self, features: Floats, temperature: float, rng: np.random.Generator) -> Floats: ...
+
+    @abstractmethod
+    def fill(
+        self, pixels: Array, hidden: Bools, features: Floats, draw: bool, rng: np.random.Generator
+    ) -> Floats:
+        """Only here may features be unknown."""
+
+
+class LatentPainter(Painter):
+    @property
+    @abstractmethod
+    def n_latents(self) -> int: ...
+
+    @abstractmethod
+    def guessed(self, pixels: Array, features: Floats, hidden: Bools | None = None) -> Floats:
+        """The features, with the unknown ones as the pixels suggest."""
+
+    @abstractmethod
+    def encode(self, pixels: Array, features: Floats) -> Floats: ...
+
+    @abstractmethod
+    def decode(self, latents: Floats, features: Floats) -> Floats: ...
+
+    def moved(self, latents: Floats, change: Floats) -> Floats:
+        """The latents of the same images after a change of their features."""
+        return latents
+
+
+def seamless(filled: Floats, pixels: Array, hidden: Bools) -> Floats:
+    """A fill, plus its error on the known pixels carried a little way into the hidden ones."""
+    known = (~hidden[..., None]).astype(np.float32)
+    unit = max(max(hidden.shape[1:]) / 64, 0.7)
+
+    def spread(values: Array) -> Array:
+        return np.sum(
+            [
+                gaussian_filter(values, unit * reach, axes=(1, 2)) / reach**2
+                for reach in _SEAM_REACHES
+            ],
+            0,
+        )
+
+    errors = (pixels - filled).astype(np.float32) * known
+    return filled + spread(errors) / (spread(known) + 0.01)
