@@ -8,12 +8,22 @@ from pathlib import Path
 
 from threadpoolctl import threadpool_info
 
-from benchmarks import classifiers, deep, digits, gaussian, sequences, synthetic, tables, text
+from benchmarks import (
+    classifiers,
+    deep,
+    digits,
+    gaussian,
+    images,
+    sequences,
+    synthetic,
+    tables,
+    text,
+)
 from benchmarks.harness import HEADER
 from ptheta.core.threads import thread_count
 
 SUITES = gaussian.SUITES | tables.SUITES | synthetic.SUITES | deep.SUITES | digits.SUITES
-SUITES |= classifiers.SUITES | sequences.SUITES | text.SUITES
+SUITES |= classifiers.SUITES | sequences.SUITES | text.SUITES | images.SUITES
 
 
 def main() -> int:

@@ -19,7 +19,7 @@ HIDDEN = 500
 PEER_EPOCHS = 10
 
 
-def _binarised(data: Path) -> list[np.ndarray]:
+def binarised(data: Path) -> list[np.ndarray]:
     """Each pixel is drawn once, as Bernoulli(grey / 255)."""
     files = (data / f"mnist/{part}-images-idx3-ubyte" for part in ("train", "t10k"))
     greys = (np.fromfile(path, np.uint8, offset=16).reshape(-1, 784) for path in files)
@@ -40,7 +40,7 @@ def _peer_loss(peer: BernoulliRBM, training: np.ndarray, test: np.ndarray) -> fl
     return found.estimate - machine.log_visible(torch.tensor(test).float()).mean().item()
 
 
-def _timed_fit(model, rows: np.ndarray) -> float:
+def timed_fit(model, rows: np.ndarray) -> float:
     started = time.perf_counter()
     model.fit(rows)
     return time.perf_counter() - started
@@ -49,18 +49,18 @@ def _timed_fit(model, rows: np.ndarray) -> float:
 def rbm_race(data: Path | None) -> Iterator[Row]:
     if not data or not (data / "mnist").exists():
         return
-    training, test = _binarised(data)
+    training, test = binarised(data)
     runs = []
     for rate, batch_size in (0.01, 20), (0.01, 64), (0.03, 64):
         peer = BernoulliRBM(
             HIDDEN, learning_rate=rate, batch_size=batch_size, n_iter=PEER_EPOCHS, random_state=0
         )
-        seconds = _timed_fit(peer, training.astype(np.float32))
+        seconds = timed_fit(peer, training.astype(np.float32))
         runs.append((_peer_loss(peer, training, test), seconds))
     goal, peer_seconds = min(runs)
     for steps in 250, 500, 1000, 2000, 4000, 8000:
         model = ptheta.RBM(hidden=HIDDEN, max_steps=steps, random_state=0)
-        seconds = _timed_fit(model, training)
+        seconds = timed_fit(model, training)
         if (loss := -model.score(test)) <= goal:
             break
     ratio = peer_seconds / seconds
@@ -77,9 +77,9 @@ def rbm_race(data: Path | None) -> Iterator[Row]:
 def mnist(data: Path | None) -> Iterator[Row]:
     if not data or not (data / "mnist").exists():
         return
-    training, test = _binarised(data)
+    training, test = binarised(data)
     for model, published in (ptheta.RBM(hidden=HIDDEN), 86.3), (ptheta.VAE(), 88.6):
-        seconds = _timed_fit(model.set_params(random_state=0), training)
+        seconds = timed_fit(model.set_params(random_state=0), training)
         job = f"{type(model).__name__} test -log p, MNIST, in {shown(seconds)}"
         yield figure(job, -model.score(test), published, 90, True, 1, "published")
 

@@ -80,9 +80,16 @@ def models_listed(models: Any, kind: type[Family]) -> dict[str, Family]:
         if not isinstance(model, kind):
             raise SettingError(
                 f"{type(model).__name__} is a model of {model.abilities.data}, which this data is "
-                "not. Wrap data that is no table in ptheta.Sequences, ptheta.Corpus or ptheta.Images."
+                "not. Other data goes in ptheta.Sequences, ptheta.Corpus or ptheta.Images."
             )
     return {" ".join(repr(model).split()).removesuffix("()"): model for model in instances}
+
+
+def seeded(model: Family, seed: int | None) -> Family:
+    """An unfitted copy, with this seed unless it has its own."""
+    return clone(model).set_params(
+        random_state=seed if model.random_state is None else model.random_state
+    )
 
 
 def for_target(model: TableModel, target: Name) -> TableModel:

@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from ptheta.api.contests import documents, sequences, tables
+from ptheta.api.contests import documents, images, sequences, tables
 from ptheta.api.leaderboard import Leaderboard
 from ptheta.core.errors import DataError
 from ptheta.core.settings import Seed
 from ptheta.data.documents.corpus import Corpus
+from ptheta.data.images.images import Images
 from ptheta.data.inference import ColumnTypes
 from ptheta.data.sequences.forms import is_frame
 from ptheta.data.sequences.sequences import Sequences
@@ -45,7 +46,7 @@ def compare(
     column_types: ColumnTypes = None,
     random_state: Seed = None,
 ) -> Leaderboard:
-    """Rank models by the bits they need for a held-out row, step or word, as it was recorded.
+    """Rank models by the bits they need for a held-out row, step, word or image, as recorded.
 
     `models` are names, classes or unfitted models; by default, every one that suits the data.
     With a `target`, they are ranked by their log loss on that column, beside logistic regression.
@@ -63,13 +64,8 @@ def rank(
     is_thorough: bool,
 ) -> Leaderboard:
     refuse_ambiguous(data)
-    contest = (
-        sequences
-        if isinstance(data, Sequences)
-        else documents
-        if isinstance(data, Corpus)
-        else tables
-    )
+    contests = {Sequences: sequences, Corpus: documents, Images: images}
+    contest = next((own for kind, own in contests.items() if isinstance(data, kind)), tables)
     return contest.rank_models(
         data, models, target, sample_weight, column_types, random_state, is_thorough
     )
@@ -77,6 +73,11 @@ def rank(
 
 def refuse_ambiguous(data: Any) -> None:
     """A list of equally long lists, or of mappings, is rows; other lists need a wrapper."""
+    if isinstance(data, np.ndarray) and data.ndim > 2:
+        raise DataError(
+            f"An array of shape {data.shape} is ambiguous. Use ptheta.Images(array) or "
+            "ptheta.Sequences(array)."
+        )
     if not (isinstance(data, list | tuple) and data):
         return
     first = data[0]
@@ -88,6 +89,6 @@ def refuse_ambiguous(data: Any) -> None:
     if not is_rows:
         raise DataError(
             "This list is ambiguous. For sequences use ptheta.Sequences(the_list), for documents "
-            "ptheta.Corpus(the_list), and for one column of a table {'name': the_list}. The rows "
-            "of a table must be equally long."
+            "ptheta.Corpus(the_list), for images ptheta.Images(the_list), and for one column of a "
+            "table {'name': the_list}. The rows of a table must be equally long."
         )

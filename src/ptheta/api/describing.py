@@ -7,9 +7,13 @@ Record = dict[str, str]
 
 
 def _gaps_in_scores(abilities: Abilities) -> str:
-    if abilities.likelihood is None or abilities.columns == "words":
+    if abilities.likelihood is None or abilities.columns in ("words", "pixels"):
         return ""
     return "marginalised" if abilities.marginalises_gaps else "approximated"
+
+
+def _with_images(abilities: Abilities) -> str:
+    return "" if abilities.images is None else ", ".join(("sample", *abilities.images))
 
 
 def model_records() -> list[Record]:
@@ -20,6 +24,7 @@ def model_records() -> list[Record]:
             "columns": model.abilities.columns,
             "likelihood": model.abilities.likelihood or "none",
             "conditions": model.abilities.conditions or "none",
+            "images": _with_images(model.abilities),
             "gaps in scores": _gaps_in_scores(model.abilities),
             "needs": "PyTorch" if model.abilities.neural else "",
             "what it is": model.abilities.summary,

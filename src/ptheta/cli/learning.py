@@ -1,7 +1,7 @@
 """The commands that start from data. Each imports what it needs when it runs, so help is quick."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -10,6 +10,7 @@ from ptheta.cli.options import (
     AsSequences,
     Data,
     Encoding,
+    Opening,
     OrderBy,
     ReportFile,
     Seed,
@@ -20,13 +21,16 @@ from ptheta.cli.options import (
     Types,
     Weights,
     check_target,
+    opens_images,
     refuse_others,
 )
 from ptheta.core.errors import SettingError
 
 
+@opens_images(has_model=False)
 def fit(
     data: Data,
+    opening: Opening,
     output: Annotated[
         str | None, typer.Option("--output", "-o", help="By default, the data's name with .ptheta.")
     ] = None,
@@ -58,11 +62,12 @@ def fit(
     seed: Seed = None,
     encoding: Encoding = "utf-8",
 ) -> None:
-    """Learn the distribution of a table, sequences or text, and save the model."""
+    """Learn the distribution of a table, sequences, text or images, and save the model."""
     from ptheta.api import choosing, files
     from ptheta.api.sequence_files import Layout
     from ptheta.api.text_files import Wording
     from ptheta.cli.display import say
+    from ptheta.data.images.opening import holds_images
 
     output = (
         output
@@ -72,7 +77,8 @@ def fit(
     check_target(report, data, output)
     column_types = files.parse_types(types or ())
     wording = Wording(text, stop_words, grammar)
-    model = wording.model_name(data, model)
+    are_images = holds_images(data)
+    model = model if are_images else wording.model_name(data, model)
     if model == "auto" and setting:
         raise SettingError("--set needs --model, since each model has its own settings.")
     common = {"column_types": column_types, "random_state": seed}
@@ -82,26 +88,43 @@ def fit(
     is_sequential = named is not None and named.abilities.data == "sequences"
     layout = Layout(sequence_by, order_by, sequences or is_sequential)
     maker: object
-    kind = "table" if named is None else named.abilities.data
+    kind = "images" if are_images else "table" if named is None else named.abilities.data
+    refuse_others(kind, kind == "images", **opening.options())
     refuse_others(kind, kind in ("documents", "sentences"), text=text)
     refuse_others(kind, kind == "documents", stop_words=stop_words)
     refuse_others(kind, kind == "sentences", grammar=grammar)
     refuse_others(kind, kind != "sentences", report=report)
+    rows: Any
     if named is not None and kind in ("documents", "sentences"):
         refuse_others(
             kind, False, weights=weights, type=types, sequence_by=sequence_by, order_by=order_by
         )
         named, rows = wording.fitted(named, data, encoding)
         maker = named
-    elif named is None:
-        rows, sample_weight = layout.read_training(data, encoding, column_types, weights, target)
-        board = choosing.rank(
-            rows, None, target, sample_weight, column_types, seed, is_thorough=False
-        )
-        named, maker = board.best, board
     else:
-        rows, sample_weight = layout.read_training(data, encoding, column_types, weights, target)
-        maker = named.fit(rows, target if is_sequential else None, sample_weight)
+        if kind == "images":
+            refuse_others(
+                kind,
+                False,
+                weights=weights,
+                target=target,
+                sequence_by=sequence_by,
+                order_by=order_by,
+            )
+            if named is not None and named.abilities.images is None:
+                named._fit_images(None, None)
+            rows, sample_weight = opening.open(data, encoding), None
+        else:
+            rows, sample_weight = layout.read_training(
+                data, encoding, column_types, weights, target
+            )
+        if named is None:
+            board = choosing.rank(
+                rows, None, target, sample_weight, column_types, seed, is_thorough=False
+            )
+            named, maker = board.best, board
+        else:
+            maker = named.fit(rows, target if is_sequential else None, sample_weight)
     named.save(output)
     say(f"{named.headline()}. Saved to {output}.")
     if report:
@@ -113,8 +136,10 @@ def fit(
         say(f"{verdict} See {report}.")
 
 
+@opens_images(has_model=False)
 def compare(
     data: Data,
+    opening: Opening,
     model: Annotated[
         list[str] | None, typer.Option(help="A model to include; by default, all that suit.")
     ] = None,
@@ -136,12 +161,21 @@ def compare(
     from ptheta.api.catalogue import model_named
     from ptheta.api.sequence_files import Layout
     from ptheta.cli.display import show_table
+    from ptheta.data.images.opening import holds_images
 
     check_target(output, data)
     column_types = files.parse_types(types or ())
     kinds = {model_named(name).abilities.data for name in model or ()}
     layout = Layout(sequence_by, order_by, sequences or "sequences" in kinds)
-    if text or Path(data).is_dir() or "documents" in kinds:
+    are_images = holds_images(data)
+    refuse_others("anything but images", are_images, **opening.options())
+    rows: Any
+    if are_images:
+        refuse_others(
+            "images", False, weights=weights, text=text, sequence_by=sequence_by, order_by=order_by
+        )
+        rows, sample_weight = opening.open(data, encoding), None
+    elif text or Path(data).is_dir() or "documents" in kinds:
         refuse_others(
             "documents", False, weights=weights, sequence_by=sequence_by, order_by=order_by
         )
@@ -161,10 +195,12 @@ def compare(
         board.best.save(output)
 
 
+@opens_images(has_model=False)
 def evaluate(
     real: Data,
+    opening: Opening,
     synthetic: Annotated[
-        str, typer.Argument(help="A table from any tool, or a .ptheta model to sample.")
+        str, typer.Argument(help="Data from any tool, or a .ptheta model to sample.")
     ],
     holdout: Annotated[
         str | None, typer.Option(metavar="FILE", help="Real rows that the maker never saw.")
@@ -191,13 +227,24 @@ def evaluate(
     from ptheta.api.sequence_files import Layout, read_for
     from ptheta.api.text_files import Wording
     from ptheta.cli.display import show
+    from ptheta.data.images.opening import holds_images
 
     check_target(report, real, synthetic, holdout)
     column_types = files.parse_types(types or ())
     maker = ptheta.load(synthetic) if synthetic.endswith(".ptheta") else None
     layout = Layout(sequence_by, order_by, sequences)
 
+    are_images = holds_images(real)
+    refuse_others("anything but images", are_images, **opening.options())
+    like = maker if maker is not None and maker.data_kind_ == "images" else None
+    images = opening.open(real, encoding, like) if are_images else None
+
     def table(path: str) -> object:
+        if images is not None:
+            # The options describe the real images, and may describe the held-out ones.
+            own = opening._replace(where=None, use=None, array=None)
+            own = own._replace(attributes=None) if path == synthetic else own
+            return images if path is real else own.open(path, encoding, images)
         if maker is not None and maker.abilities.data == "documents":
             return Wording(text).documents(path, encoding, maker)[0]
         if maker is not None and maker.abilities.data == "sentences":

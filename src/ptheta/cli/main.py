@@ -9,12 +9,12 @@ from typing import Annotated
 import typer
 
 import ptheta
-from ptheta.cli import learning, using
+from ptheta.cli import images, learning, using
 from ptheta.cli.options import check_target
 from ptheta.core.errors import PthetaError, first_line
 
 app = typer.Typer(
-    help="Learn the distribution of a table, sequences or text, then sample, score and predict.",
+    help="Learn the distribution of a table, sequences, text or images; then sample and score.",
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
@@ -37,15 +37,18 @@ def _top(
 
 @app.command()
 def demo(
+    kind: Annotated[str, typer.Argument(help="table, or images.")] = "table",
     report: Annotated[
-        str, typer.Option(metavar="FILE", help="Where to write the report.")
-    ] = "penguins.html",
+        str | None, typer.Option(metavar="FILE", help="Where to write the report.")
+    ] = None,
 ) -> None:
-    """Show what ptheta is for, on the Palmer penguins."""
-    from ptheta.cli.demo import run
+    """Show what ptheta is for, on the Palmer penguins or on small digits."""
+    from ptheta.cli.demo import DEMOS
+    from ptheta.core.settings import check_choice
 
-    check_target(report)
-    run(report)
+    show, usual = DEMOS[check_choice("The demo", kind, DEMOS)]
+    check_target(report or usual)
+    show(report or usual)
 
 
 for _command in (
@@ -57,6 +60,10 @@ for _command in (
     using.forecast,
     using.topics,
     using.parse,
+    images.average,
+    images.edit,
+    images.interpolate,
+    images.style,
     using.inspect,
     learning.compare,
     learning.evaluate,

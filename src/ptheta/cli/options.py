@@ -1,16 +1,27 @@
 """The arguments that commands share, and the check of where they write."""
 
+from collections.abc import Callable, Sequence
+from functools import wraps
+from inspect import Parameter, Signature, signature
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+import ptheta
 from ptheta.core.errors import SettingError
+
+if TYPE_CHECKING:
+    from ptheta.api.image_files import Opening as Opening
+else:
+    Opening = Any
+
+Command = Callable[..., None]
 
 Data = Annotated[
     str,
     typer.Argument(
-        help="A table, a FASTA or text file, or a folder of texts; - for standard input."
+        help="A table, a FASTA or text file, a folder of texts, or images; - for standard input."
     ),
 ]
 ModelFile = Annotated[str, typer.Argument(metavar="MODEL", help="A file that `ptheta fit` wrote.")]
@@ -28,6 +39,10 @@ Types = Annotated[
         help="real, integer, count, binary, categorical, date, constant or identifier.",
     ),
 ]
+Given = Annotated[
+    list[str] | None,
+    typer.Option(metavar="COLUMN=VALUE", help="sex=Female, race=Black,Other or age=30..40."),
+]
 Weights = Annotated[
     str | None, typer.Option(metavar="COLUMN", help="The column that holds each row's weight.")
 ]
@@ -40,7 +55,7 @@ ReportFile = Annotated[
     str | None, typer.Option(metavar="FILE", help="Also write an HTML report on its samples.")
 ]
 ShowData = Annotated[
-    bool, typer.Option("--show-data", help="Let the report show real rows, not only their numbers.")
+    bool, typer.Option("--show-data", help="Let the report show real data, not only their numbers.")
 ]
 
 
@@ -64,9 +79,13 @@ def check_target(output: str | None, *sources: str | None) -> None:
 
     if output and output != "-":
         check_writable(output)
-        for source in filter(None, sources):
-            if Path(output).resolve() == Path(source).resolve():
-                raise SettingError(f"The output would replace {source}. Give it another name.")
+        _refuse_replacing(output, sources)
+
+
+def _refuse_replacing(output: str, sources: Sequence[str | None]) -> None:
+    for source in filter(None, sources):
+        if Path(output).resolve() == Path(source).resolve():
+            raise SettingError(f"The output would replace {source}. Give it another name.")
 
 
 def refuse_others(kind: str, do_apply: bool, **options: object) -> None:
@@ -74,3 +93,70 @@ def refuse_others(kind: str, do_apply: bool, **options: object) -> None:
     for name, value in () if do_apply else options.items():
         if value is not None:
             raise SettingError(f"--{name.replace('_', '-')} does not apply to a model of {kind}.")
+
+
+def check_image_target(output: str, *sources: str | None) -> None:
+    from ptheta.data.images.saving import check_destination
+
+    check_destination(output)
+    _refuse_replacing(output, sources)
+
+
+def say_saved(output: str) -> None:
+    from ptheta.cli.display import say
+
+    say(f"Saved to {output}.")
+
+
+def opened(model_file: str, *kinds: str) -> tuple[Any, str]:
+    """The model, which must be of one of any `kinds` of data, and its kind."""
+    model = ptheta.load(model_file)
+    if kinds and model.data_kind_ not in kinds:
+        raise SettingError(
+            f"{model_file} is a model of {model.data_kind_}, and this command is for "
+            f"{' or '.join(kinds)}."
+        )
+    return model, model.data_kind_
+
+
+def _image_option(kind: Any, text: str, metavar: str) -> Any:
+    return Annotated[kind | None, typer.Option(metavar=metavar, help=f"Images: {text}")]
+
+
+_OPENING = {
+    "attributes": _image_option(str, "a table with a column that names the files.", "FILE"),
+    "where": _image_option(list[str], "take only those that match.", "ATTRIBUTE=VALUE"),
+    "array": _image_option(str, "the array of a .npz file that holds them.", "NAME"),
+    "skip_broken": Annotated[
+        bool | None, typer.Option("--skip-broken", help="Images: leave out broken files.")
+    ],
+}
+_SHAPING = {
+    "use": _image_option(list[str], "the attributes to learn, or none; by default all.", "A,B"),
+    "size": _image_option(str, "scale and cut them to this.", "HEIGHTxWIDTH"),
+    "mode": _image_option(str, "binary, grey or colour.", "MODE"),
+}
+
+
+def opens_images(has_model: bool) -> Callable[[Command], Command]:
+    """Give a command the options for opening images, which reach it together as `opening`."""
+    options = _OPENING if has_model else _OPENING | _SHAPING
+
+    def decorate(command: Command) -> Command:
+        @wraps(command)
+        def with_options(**given: Any) -> None:
+            from ptheta.api.image_files import Opening
+
+            opening = Opening(**{name: given.pop(name) for name in options})
+            command(opening=opening, **given)
+
+        own = [each for each in signature(command).parameters.values() if each.name != "opening"]
+        own += [
+            Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=kind)
+            for name, kind in options.items()
+        ]
+        vars(with_options)["__signature__"] = Signature(own)
+        with_options.__annotations__ = {each.name: each.annotation for each in own}
+        return with_options
+
+    return decorate

@@ -8,12 +8,18 @@ import ptheta
 from ptheta.cli.options import (
     Data,
     Encoding,
+    Given,
     ModelFile,
+    Opening,
     Output,
     Seed,
     Text,
+    check_image_target,
     check_target,
+    opened,
+    opens_images,
     refuse_others,
+    say_saved,
 )
 from ptheta.core.errors import SettingError
 
@@ -23,10 +29,7 @@ _MOST_STATES_SHOWN = 30
 def sample(
     model_file: ModelFile,
     n: Annotated[int | None, typer.Option("-n", "--rows", help="How many; 10 by default.")] = None,
-    given: Annotated[
-        list[str] | None,
-        typer.Option(metavar="COLUMN=VALUE", help="sex=Female, race=Black,Other or age=30..40."),
-    ] = None,
+    given: Given = None,
     given_rows: Annotated[
         str | None,
         typer.Option(metavar="FILE", help="Some of the columns; each row gets a new row."),
@@ -43,21 +46,44 @@ def sample(
     trees: Annotated[
         bool, typer.Option("--trees", help="A grammar's trees, not their words.")
     ] = False,
+    temperature: Annotated[
+        float | None, typer.Option(help="Images: below 1 they are cleaner, and vary less.")
+    ] = None,
     missing: Annotated[bool, typer.Option(help="Put gaps where real rows have them.")] = True,
     seed: Seed = None,
     output: Output = "-",
     encoding: Encoding = "utf-8",
 ) -> None:
-    """Draw new rows, sequences, documents or sentences."""
-    from ptheta.api import files, sequence_files, text_files
+    """Draw new rows, sequences, documents, sentences or images."""
+    from ptheta.api import files, image_files, sequence_files, text_files
     from ptheta.data.conditions import parse_conditions
 
-    model, kind = _opened(model_file, output)
+    model, kind = opened(model_file)
+    has_columns = kind in ("table", "images")
     refuse_others(kind, kind == "sequences", prefix=prefix)
-    refuse_others(kind, kind == "table", given_rows=given_rows, balance=balance)
-    refuse_others(kind, kind != "table", length=length)
-    refuse_others(kind, kind in ("table", "documents"), given=given)
+    refuse_others(kind, has_columns, given_rows=given_rows, balance=balance)
+    refuse_others(kind, not has_columns, length=length)
+    refuse_others(kind, has_columns or kind == "documents", given=given)
     refuse_others(kind, kind == "sentences", trees=trees or None)
+    refuse_others(kind, kind == "images", temperature=temperature)
+    if given and given_rows:
+        raise SettingError("Give --given or --given-rows, not both.")
+    count = 10 if n is None and not given_rows else n
+    if kind == "images":
+        check_image_target(output := "samples.png" if output == "-" else output, model_file)
+        wanted = (
+            ptheta.read(given_rows, encoding=encoding)
+            if given_rows
+            else image_files.model_conditions(given or (), model)
+        )
+        heat = 1.0 if temperature is None else temperature
+        drawn = model.sample(
+            count, given=wanted, balance=balance, temperature=heat, random_state=seed
+        )
+        (drawn if isinstance(drawn, ptheta.Images) else ptheta.Images(drawn)).save(output)
+        say_saved(output)
+        return
+    _check_output(model_file, output, kind)
     if kind in ("documents", "sentences"):
         text_files.write_sample(
             model, 10 if n is None else n, length, given or [], trees, seed, output
@@ -67,23 +93,22 @@ def sample(
         past = sequence_files.read_for(model, prefix, encoding) if prefix else None
         sequence_files.write_sample(model, n, length, past, missing, seed, output)
         return
-    if given and given_rows:
-        raise SettingError("Give --given or --given-rows, not both.")
     conditions = (
         files.read_for(model, given_rows, encoding).known
         if given_rows
         else parse_conditions(given or (), model.schema_)
     )
-    count = 10 if n is None and not given_rows else n
     rows = model.sample(
         count, given=conditions, missing=missing, balance=balance, random_state=seed
     )
     ptheta.write(rows, output)
 
 
+@opens_images(has_model=True)
 def score(
     model_file: ModelFile,
     data: Data,
+    opening: Opening,
     explain: Annotated[
         bool,
         typer.Option(
@@ -96,12 +121,19 @@ def score(
     encoding: Encoding = "utf-8",
 ) -> None:
     """Add a log_prob column: the log probability of each example, in nats."""
-    from ptheta.api import files, sequence_files, text_files
+    from ptheta.api import files, image_files, sequence_files, text_files
 
     model, kind = _opened(model_file, output)
     is_text = kind in ("documents", "sentences")
     refuse_others(kind, is_text, text=text)
-    refuse_others(kind, not is_text, explain=explain or None)
+    refuse_others(kind, kind in ("table", "sequences"), explain=explain or None)
+    refuse_others(kind, kind == "images", **opening.options())
+    if kind == "images":
+        images = opening.open(data, encoding, model)
+        ptheta.write(
+            image_files.listed_with(images, {"log_prob": model.score_samples(images)}), output
+        )
+        return
     if is_text:
         ptheta.write(text_files.scored(model, text_files.Wording(text), data, encoding), output)
         return
@@ -114,9 +146,15 @@ def score(
     files.write_back(result, output, data)
 
 
+@opens_images(has_model=True)
 def impute(
     model_file: ModelFile,
     data: Data,
+    opening: Opening,
+    mask: Annotated[
+        str | None,
+        typer.Option(help="Images: top, bottom, left, right, centre, or a picture, white there."),
+    ] = None,
     draw: Annotated[
         bool, typer.Option("--draw", help="Sample the gaps, in place of the mean or mode.")
     ] = False,
@@ -124,10 +162,23 @@ def impute(
     output: Output = "-",
     encoding: Encoding = "utf-8",
 ) -> None:
-    """Fill in the gaps of a table or of sequences."""
-    from ptheta.api import files, sequence_files
+    """Fill in the gaps of a table or of sequences, or restore part of some images."""
+    from ptheta.api import files, image_files, sequence_files
 
-    model, kind = _opened(model_file, output, "table", "sequences")
+    model, kind = opened(model_file, "table", "sequences", "images")
+    refuse_others(kind, kind == "images", mask=mask, **opening.options())
+    if kind == "images":
+        check_image_target(
+            output := "restored.png" if output == "-" else output, data, mask, model_file
+        )
+        hidden, images = image_files.mask_of(mask, model), opening.open(data, encoding, model)
+        restored = model.impute(images, mask=hidden, draw=draw, random_state=seed)
+        image_files.save_changed(
+            image_files.masked(images, hidden), restored, ("masked", "restored"), output
+        )
+        say_saved(output)
+        return
+    _check_output(model_file, output, kind)
     if kind == "sequences":
         given = sequence_files.read_for(model, data, encoding, output)
         sequence_files.write_imputed(model, given, draw, seed, output, data)
@@ -136,9 +187,11 @@ def impute(
     files.write_back(model.impute(rows.known, draw=draw, random_state=seed), output, data)
 
 
+@opens_images(has_model=True)
 def predict(
     model_file: ModelFile,
     data: Data,
+    opening: Opening,
     target: Annotated[
         str | None,
         typer.Option(metavar="COLUMN", help="By default, the one that the model was fitted for."),
@@ -150,10 +203,17 @@ def predict(
     encoding: Encoding = "utf-8",
 ) -> None:
     """Add each row's most probable class, or each step's hidden state, with probabilities."""
-    from ptheta.api import files, sequence_files
+    from ptheta.api import files, image_files, sequence_files
 
-    model, kind = _opened(model_file, output, "table", "sequences")
-    refuse_others(kind, kind == "table", target=target, explain=explain or None)
+    model, kind = _opened(model_file, output, "table", "sequences", "images")
+    refuse_others(kind, kind != "sequences", target=target)
+    refuse_others(kind, kind == "table", explain=explain or None)
+    refuse_others(kind, kind == "images", **opening.options())
+    if kind == "images":
+        ptheta.write(
+            image_files.predicted(model, opening.open(data, encoding, model), target), output
+        )
+        return
     if kind == "sequences":
         result = sequence_files.predicted(
             model, sequence_files.read_for(model, data, encoding, output)
@@ -249,16 +309,15 @@ def parse(
 
 
 def _opened(model_file: str, output: str, *kinds: str) -> tuple[Any, str]:
-    """The model, which must be of one of any `kinds` of data, and its kind. Checks the output."""
+    """As `opened`, for a command that writes a table or text. Checks the output."""
+    model, kind = opened(model_file, *kinds)
+    _check_output(model_file, output, kind)
+    return model, kind
+
+
+def _check_output(model_file: str, output: str, kind: str) -> None:
     from ptheta.api.sequence_files import check_sequence_output
     from ptheta.data.writing import check_output
 
     check_target(output, model_file)
-    model = ptheta.load(model_file)
-    kind = model.abilities.data
-    if kinds and kind not in kinds:
-        raise SettingError(
-            f"{model_file} is a model of {kind}, and this command is for {' or '.join(kinds)}."
-        )
-    (check_output if kind == "table" else check_sequence_output)(output)
-    return model, kind
+    (check_output if kind in ("table", "images") else check_sequence_output)(output)

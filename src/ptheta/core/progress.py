@@ -36,9 +36,9 @@ def tell(note: str) -> None:
 
 
 @contextmanager
-def muted() -> Iterator[None]:
+def muted(is_on: bool = True) -> Iterator[None]:
     """Hold back the notes of trial fits, which the final fit repeats."""
-    token = _muted.set(True)
+    token = _muted.set(is_on or _muted.get())
     try:
         yield
     finally:

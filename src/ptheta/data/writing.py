@@ -37,8 +37,12 @@ def write(data: Any, path: PathLike) -> None:
     """Write a table as CSV, TSV, JSON Lines (also gzipped), Parquet or .npy, by the path's ending.
 
     "-" is CSV on standard output. A file that is already there is replaced whole or not at all.
+    `Images` are written as by their `save`.
     """
-    write_table(data, path, marks_gap_words=True)
+    if type(data).__name__ == "Images":
+        data.save(path)
+    else:
+        write_table(data, path, marks_gap_words=True)
 
 
 def write_table(data: Any, path: PathLike, marks_gap_words: bool) -> None:

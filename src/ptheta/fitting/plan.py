@@ -24,6 +24,7 @@ class Plan:
     momentum: float = 0.9
     # The checks in a row, of 16 in a run, that may bring no improvement.
     patience: int = 5
+    most_validation_rows: int = 2000
 
 
 @stored("history")

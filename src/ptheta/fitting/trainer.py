@@ -21,7 +21,6 @@ from ptheta.fitting.objective import Objective
 from ptheta.fitting.plan import History, Plan
 
 _CHECKS = 16
-_MOST_VALIDATION_ROWS = 2000
 _MOST_RECOVERIES = 10
 _WARM_UP_STEPS = 20
 # The learning rate falls to zero over this last share of the run.
@@ -88,7 +87,7 @@ class _Run:
                 self.checkpoint.restore(self.network, self.averaged, self.optimiser) or self.state
             )
         order = np.random.default_rng([self.state.seed, 0]).permutation(len(data))
-        n_held_out = min(int(len(data) * plan.validation_fraction), _MOST_VALIDATION_ROWS)
+        n_held_out = min(int(len(data) * plan.validation_fraction), plan.most_validation_rows)
         self.validation, self.training = order[:n_held_out], order[n_held_out:]
         self.batch_size = min(plan.batch_size, len(self.training))
         self.epoch: tuple[int, Ints] = -1, self.training
@@ -182,7 +181,8 @@ class _Run:
     def _check(self, training_loss: float) -> None:
         state, history = self.state, self.state.history
         # With no rows to spare, the training rows still show whether the weights are sound.
-        rows = self.validation if len(self.validation) else self.training[:_MOST_VALIDATION_ROWS]
+        spare = self.training[: self.plan.most_validation_rows]
+        rows = self.validation if len(self.validation) else spare
         weights = None if self.weights is None else self.weights[rows]
         measures = self.averaged.judge(self._rows(rows), weights, self.batch_size)
         loss = measures.pop("loss")

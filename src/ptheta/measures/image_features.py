@@ -12,6 +12,7 @@ _PATCH = 5
 _FILTERS = 16
 _GRID = 4
 _MOST_SIDE = 64
+_THUMBNAIL = 32
 _NEIGHBOURS = 5
 
 
@@ -79,10 +80,26 @@ def squared_distances(queries: Floats, points: Floats) -> Floats:
     return np.maximum(lengths[0][:, None] + lengths[1] - 2 * queries @ points.T, 0)
 
 
-def nearest(queries: Floats, points: Floats) -> tuple[Ints, Floats]:
-    """Each query's nearest point, and the squared distance to it."""
-    distances = squared_distances(queries, points)
-    return distances.argmin(axis=1), distances.min(axis=1)
+def thumbnails(pixels: Array) -> Array:
+    """A row of at most 32 x 32 pixels for each image."""
+    height, width = (min(side, _THUMBNAIL) for side in pixels.shape[1:3])
+    if (height, width) != pixels.shape[1:3]:
+        pixels = np.rint(_pooled(pixels.astype(np.float32), height, width)).astype(np.uint8)
+    return pixels.reshape(len(pixels), -1)
+
+
+def nearest(queries: Array, points: Array, skipping: Ints | None) -> tuple[Ints, Floats]:
+    """The index of each query's nearest point, other than the one it skips, and its distance."""
+    centre = queries.mean(axis=0, dtype=np.float32)
+    least, places = np.full(len(queries), np.inf), np.zeros(len(queries), np.intp)
+    for at in row_slices(len(points), 4096):
+        distances = squared_distances(queries - centre, points[at] - centre)
+        if skipping is not None:
+            distances[skipping[:, None] == np.arange(at.start, at.stop)] = np.inf
+        found = distances.min(axis=1)
+        places = np.where(found < least, at.start + distances.argmin(axis=1), places)
+        least = np.minimum(least, found)
+    return places, np.linalg.norm(queries.astype(float) - points[places], axis=1)
 
 
 def share_among(others: Floats, points: Floats) -> float:

@@ -117,7 +117,7 @@ class PixelModel(ImageModel):
     def impute(
         self, X: Any, *, draw: bool = False, mask: Any = None, random_state: Seed = None
     ) -> Any:
-        """The images with the pixels that `mask` marks restored: their mean, or with `draw` a sample.
+        """The images with what `mask` marks restored: its mean, or with `draw` a sample.
 
         The mask is truth values shaped like one image, or like all of them.
         """

@@ -71,11 +71,11 @@ class TableModel(Model):
         if is_images(X):
             return self._fit_images(X, sample_weight)
         table, weights = weighted_table(X, sample_weight)
-        earlier = vars(self).pop("images_", None)
+        earlier = self.__dict__.pop("images_", None)
         try:
             self._learn(table, weights, generator(self.random_state))
         except BaseException:
-            vars(self).update({"images_": earlier} if earlier else {})
+            self.__dict__.update({"images_": earlier} if earlier else {})
             raise
         return self
 

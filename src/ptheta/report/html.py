@@ -4,7 +4,9 @@ from functools import cache
 
 import jinja2
 
-from ptheta.report.records import Report, TopicReport
+from ptheta.report.records import ImageReport, Report, TopicReport
+
+_TEMPLATES = {Report: "report.html", TopicReport: "topics.html", ImageReport: "images.html"}
 
 
 @cache
@@ -18,6 +20,5 @@ def _templates() -> jinja2.Environment:
     )
 
 
-def render(report: Report | TopicReport) -> str:
-    name = "report.html" if isinstance(report, Report) else "topics.html"
-    return _templates().get_template(name).render(report=report)
+def render(report: Report | TopicReport | ImageReport) -> str:
+    return _templates().get_template(_TEMPLATES[type(report)]).render(report=report)

@@ -103,3 +103,23 @@ class TopicReport:
     summary: str
     topics: Sequence[Topic]
     leaderboard: Sequence[Record]
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """`png` is in base 64."""
+
+    title: str
+    note: str
+    png: str
+
+
+@dataclass(frozen=True)
+class ImageReport:
+    findings: Sequence[Finding]
+    is_good: bool
+    basis: str
+    measures: Sequence[Measure]
+    sheets: Sequence[Sheet]
+    model: str
+    leaderboard: Sequence[Record]

@@ -6,10 +6,9 @@ import warnings
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
-from ptheta.api.catalogue import models_listed
+from ptheta.api.catalogue import models_listed, seeded
 from ptheta.api.leaderboard import Entry, Leaderboard
 from ptheta.core.errors import DataError, SettingError
 from ptheta.core.progress import task
@@ -40,9 +39,7 @@ def rank_models(
     seed = None if random_state is None else int(rng.integers(2**31))
     # One topic is the baseline: the same words for every document.
     listed = {
-        name: clone(model).set_params(
-            random_state=seed if model.random_state is None else model.random_state
-        )
+        name: seeded(model, seed)
         for name, model in models_listed([LDA(), LDA(1)] if models is None else models, LDA).items()
     }
     entries = [Entry(next(iter(listed)))]

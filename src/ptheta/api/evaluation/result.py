@@ -8,11 +8,11 @@ import pandas as pd
 from ptheta.core.atomic import PathLike, replacing
 from ptheta.core.errors import suggest
 from ptheta.report.html import render
-from ptheta.report.records import Measure, Report, TopicReport
+from ptheta.report.records import ImageReport, Measure, Report, TopicReport
 
 
 class Page:
-    report: Report | TopicReport
+    report: Report | TopicReport | ImageReport
 
     def save(self, path: PathLike) -> None:
         """Write the report: one HTML file that needs nothing else."""
@@ -28,7 +28,7 @@ class Page:
 class Evaluation(Page):
     """`evaluation["detection_auc"]` is a measure, with its `synthetic` and `real` figures."""
 
-    report: Report
+    report: Report | ImageReport
 
     @property
     def verdict(self) -> str:

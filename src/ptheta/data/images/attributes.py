@@ -1,5 +1,6 @@
 """What is known of each image: reading it, and matching its rows to files."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path, PurePath
@@ -101,7 +102,7 @@ def by_file(frame: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
     found = {
         column: _places(cells, keys)
         for column, cells in frame.items()
-        if cells.dtype.kind in "OUiu" and _are_mostly_distinct(cells.head(_ROWS_LOOKED_AT))
+        if _may_name_files(cells.head(_ROWS_LOOKED_AT))
     }
     column = max(found, key=lambda own: (found[own] >= 0).sum(), default=None)
     if column is None or not (found[column] >= 0).any():
@@ -111,11 +112,13 @@ def by_file(frame: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
         )
     places = found[column][found[column] >= 0]
     if (counts := np.bincount(places, minlength=len(names))).max() > 1:
-        raise DataError(f"The attributes have {counts.max()} rows for {names[counts.argmax()]}.")
+        raise DataError(
+            f"The attributes have {counts.max()} rows for {names[int(counts.argmax())]}."
+        )
     if len(lacking := np.flatnonzero(counts == 0)):
         tell(
             f"{len(lacking):,} of {len(names):,} images have no row of attributes, so theirs are "
-            f"unknown: {listed(names[at] for at in lacking)}."
+            f"unknown: {listed(names[at] for at in lacking.tolist())}."
         )
     rows = frame[found[column] >= 0].drop(columns=column).set_axis(places)
     if len(lacking):
@@ -123,9 +126,13 @@ def by_file(frame: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
     return rows.reindex(range(len(names)))
 
 
-def _are_mostly_distinct(cells: pd.Series) -> bool:
-    """Numbers name files only if each is there once, since labels are numbers too."""
-    return cells.is_unique or (cells.dtype.kind not in "iu" and cells.nunique() > len(cells) / 2)
+def _may_name_files(cells: pd.Series) -> bool:
+    """Labels are numbers too, so numbers need a heading that says what they are."""
+    if cells.dtype.kind in "iu":
+        return cells.is_unique and bool(
+            re.search(r"id$|file|image|img|name", str(cells.name).lower())
+        )
+    return cells.dtype.kind in "OU" and cells.nunique() > len(cells) / 2
 
 
 def _keys_of(names: Sequence[str]) -> dict[str, int]:

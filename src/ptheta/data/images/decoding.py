@@ -15,10 +15,9 @@ from ptheta.core.errors import DataError, first_line
 from ptheta.data.images.form import Form, levels_of
 
 MOST_PIXELS = 80_000_000
-ENDINGS = frozenset(
-    f".{ending}"
-    for ending in "png jpg jpeg jfif bmp gif tif tiff webp avif pbm pgm ppm pnm heic heif".split()
-)
+_COMMON = (".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif")
+# HEIF cannot be read, but such photos must be named, not passed over.
+ENDINGS = (*_COMMON, ".pbm", ".pgm", ".ppm", ".pnm", ".heic", ".heif")
 
 # Pillow's other readers are little used, and one of them runs another program.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF")

@@ -35,7 +35,7 @@ class Images:
     `bool` is binary and `uint8` has 256 levels. Floats that never pass 1 are shares of white.
     `attributes` is a table with a row for each image, or one label for each.
 
-    >>> images = Images(np.arange(12, dtype=np.uint8).reshape(3, 2, 2), {"hat": [True, False, True]})
+    >>> images = Images(np.arange(12).reshape(3, 2, 2), {"hat": [True, False, True]})
     >>> images.where({"hat": True}).mean().tolist()
     [[4.0, 5.0], [6.0, 7.0]]
     """
@@ -65,7 +65,7 @@ class Images:
         skip_broken: bool = False,
         encoding: str = "utf-8",
     ) -> "Images":
-        """A folder, a zip, one picture, or a .npz, .npy or IDX file. Pictures are decoded as needed.
+        """A folder, a zip, one picture, or a .npz, .npy or IDX file. Pictures are read as needed.
 
         Args:
             attributes: a table or its path, with a column that names the files. By default it is
@@ -119,7 +119,7 @@ class Images:
     def __getitem__(self, key: Any) -> Any:
         """A number gives that image's array; a slice, a list or a mask gives `Images`."""
         if isinstance(key, Integral):
-            return self.form.presented(self._source.read(self._rows[[key]]))[0]
+            return self.form.presented(self._source.read(self._rows[[int(key)]]))[0]
         if isinstance(key, tuple) and key[1:] != (...,):
             return self.array[key]
         key = key[0] if isinstance(key, tuple) else key
@@ -158,7 +158,8 @@ class Images:
     def where(self, given: Mapping[Name, Any]) -> "Images":
         """Those whose attributes have a value, one of a list, or lie `between` two."""
         chosen = self[matches(self.attributes, given)]
-        chosen._selection = f"{len(chosen):,} of {len(self):,} images match {described(given)}"
+        verb = f"match {described(given)}" if given else "are taken"
+        chosen._selection = f"{len(chosen):,} of {len(self):,} images {verb}"
         return chosen
 
     def mean(self) -> Floats:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
+from PIL import Image
 
 from ptheta.core.arrays import Array
 from ptheta.core.atomic import STANDARD_STREAM, PathLike, check_writable, replacing
@@ -50,15 +51,21 @@ def save_images(images: "Images", path: PathLike) -> None:
             f"A contact sheet takes 1 to {MOST_ON_A_SHEET:,} images, not {len(images):,}. Save "
             "them to a folder or a .npz file."
         )
+    if ending == ".png":
+        alone = picture_of(images[:1].pixels[0], images.form.n_levels)
+        save_sheet(images.sheet() if len(images) > 1 else alone, path)
+        return
     with replacing(path) as draft, draft.open("wb") as file:
-        if ending == ".png":
-            alone = picture_of(images.pixels[0], images.form.n_levels)
-            file.write(png(images.sheet() if len(images) > 1 else alone))
-        elif ending == ".npy":
+        if ending == ".npy":
             np.save(file, images.array)
         else:
             beside = {str(name): _plain(cells) for name, cells in images.attributes.items()}
             np.savez(file, allow_pickle=False, **beside | {"images": images.array})
+
+
+def save_sheet(picture: Image.Image, path: PathLike) -> None:
+    with replacing(path) as draft:
+        draft.write_bytes(png(picture))
 
 
 def _plain(cells: pd.Series) -> Array:

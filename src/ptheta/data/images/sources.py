@@ -2,6 +2,7 @@
 
 import io
 import os
+import posixpath
 import re
 import threading
 from abc import ABC, abstractmethod
@@ -165,6 +166,6 @@ def classes_of(names: Sequence[str]) -> list[str | None] | None:
     distinct = {folder: PurePosixPath(folder).parts for folder in set(folders)}
     if len(distinct) == 1:
         return None
-    n_shared = len(os.path.commonprefix(list(distinct.values())))
+    n_shared = len(PurePosixPath(posixpath.commonpath(list(distinct))).parts)
     labels = {folder: "/".join(parts[n_shared:]) or None for folder, parts in distinct.items()}
     return [labels[folder] for folder in folders]

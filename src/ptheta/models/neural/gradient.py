@@ -85,6 +85,7 @@ class Usual(NamedTuple):
     row_work: float
     momentum: float = 0.9
     patience: int = 5
+    most_validation_rows: int = 2000
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -161,6 +162,7 @@ class GradientModel(Model):
             self._identity(),
             usual.momentum,
             usual.patience,
+            usual.most_validation_rows,
         )
 
     def _identity(self) -> str:

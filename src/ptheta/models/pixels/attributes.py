@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ptheta.core.arrays import Floats, Ints
+from ptheta.core.arrays import Bools, Floats, Ints
 from ptheta.core.errors import ConditionError, DataError
 from ptheta.core.progress import tell
 from ptheta.core.records import stored
@@ -75,9 +75,8 @@ class Attributes:
         features = plain.features(completed)
         centres = np.average(features, 0, weights)
         deviations = np.sqrt(np.average((features - centres) ** 2, 0, weights))
-        is_number = np.array([isinstance(own, Numbers) for own in schema.columns])[plain.owners]
         return cls(
-            guide, centres, np.where(is_number & (deviations > 0), 2 * deviations, 1)
+            guide, centres, np.where(~plain.are_levels & (deviations > 0), 2 * deviations, 1)
         ), completed
 
     @property
@@ -89,6 +88,11 @@ class Attributes:
         """The attribute of each feature."""
         sizes = [len(own.levels) if isinstance(own, Levels) else 1 for own in self.schema.columns]
         return np.repeat(np.arange(len(sizes)), sizes)
+
+    @property
+    def are_levels(self) -> Bools:
+        """Which features stand for a level."""
+        return np.array([isinstance(own, Levels) for own in self.schema.columns], bool)[self.owners]
 
     def features(self, values: Floats) -> Floats:
         features = values[:, self.owners]
@@ -133,7 +137,7 @@ class Attributes:
             return pd.DataFrame(index=range(len(values)))
         return self.schema.assemble(self.schema.write(list(values.T), np.random.default_rng(0)))
 
-    def _require_some(self) -> Guide:
+    def required(self) -> Guide:
         if not self.guide:
             raise ConditionError(
                 "This model was fitted to images with no attributes, so it takes no condition."
@@ -146,7 +150,7 @@ class Attributes:
             return np.empty((1 if n is None else n, 0))
         if balance is True and len(self.schema.names) == 1:
             balance = self.schema.names[0]
-        model = self._require_some().model
+        model = self.required().model
         return self.read(model.sample(n, given=given, balance=balance, random_state=rng))
 
     def moved(self, values: Floats, given: Any) -> dict[int, Floats]:
@@ -154,7 +158,7 @@ class Attributes:
         if not isinstance(given, Mapping):
             raise ConditionError('Give the attributes as a mapping, such as {"glasses": True}.')
         if given:
-            self._require_some()
+            self.required()
         moved = {}
         for j, allowed in resolve(given, self.schema).items():
             options = np.clip(values[:, j, None], *allowed.T)
@@ -177,8 +181,9 @@ class Attributes:
             count = _DRAWN_COMBINATIONS if ways is None else len(ways)
             own = np.repeat(np.flatnonzero(pattern_of.ravel() == at), count)
             whole = values[own]
+            log: Floats
             if ways is None:
-                drawn = self._require_some().completed(list(whole.T), np.random.default_rng(0))
+                drawn = self.required().completed(list(whole.T), np.random.default_rng(0))
                 whole, log = np.column_stack(drawn), np.zeros(len(own))
             else:
                 whole[:, pattern] = np.tile(ways, (len(own) // count, 1))
@@ -203,7 +208,7 @@ def _is_unseen(schema: Schema, j: int, values: Floats) -> Any:
 
 
 def _are_classes(cells: pd.Series) -> bool:
-    """Labels, which are never pooled; few whole numbers; or whole numbers that count from 0 or 1."""
+    """Labels, which are never pooled; few whole numbers; or those that count from 0 or 1."""
     found = cells.dropna().unique()
     if cells.name == "label" and cells.dtype.kind != "f":
         return len(found) <= len(cells) / 2

@@ -5,7 +5,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.linalg import cho_factor, cho_solve, solve_triangular
 
 from ptheta.core.arrays import Array, Bools, Floats
 from ptheta.core.records import stored
@@ -18,26 +17,23 @@ class Factors:
 
     def __init__(self, loadings: Floats, noise: Floats) -> None:
         self.noise, self.scaled = noise, loadings / noise
-        precision = np.eye(len(loadings)) + self.scaled @ loadings.T
-        self.triangle = cho_factor(precision, lower=True)[0]
+        precision = np.eye(len(loadings)) + self.scaled @ loadings.T.astype(float)
+        # SciPy's triangular solvers have their own threads, which would fight NumPy's.
+        self.root = np.linalg.inv(np.linalg.cholesky(precision))
 
     def log_density(self, residuals: Floats) -> Floats:
-        explained = solve_triangular(self.triangle, self.scaled @ residuals.T, lower=True)
-        squares = np.square(residuals) @ (1 / self.noise) - np.square(explained).sum(axis=0)
-        volume = np.log(2 * np.pi * self.noise).sum() + 2 * np.log(self.triangle.diagonal()).sum()
+        explained = residuals @ self.scaled.T @ self.root.T
+        squares = np.square(residuals) @ (1 / self.noise) - np.square(explained).sum(axis=1)
+        volume = np.log(2 * np.pi * self.noise).sum() - 2 * np.log(self.root.diagonal()).sum()
         return -0.5 * (squares + volume)
 
     def precision_trace(self) -> float:
-        explained = solve_triangular(self.triangle, self.scaled, lower=True)
-        return float((1 / self.noise).sum() - np.square(explained).sum())
+        return float((1 / self.noise).sum() - np.square(self.root @ self.scaled).sum())
 
     def latents(self, residuals: Floats, rng: np.random.Generator | None = None) -> Floats:
         """The factors' posterior mean or, with a generator, a draw."""
-        means = cho_solve((self.triangle, True), self.scaled @ residuals.T)
-        if rng is not None:
-            standard = rng.standard_normal(means.shape)
-            means += solve_triangular(self.triangle, standard, lower=True, trans="T")
-        return means.T
+        standard = residuals @ self.scaled.T @ self.root.T
+        return (standard if rng is None else rng.normal(standard)) @ self.root
 
 
 @stored("low_rank")

@@ -97,7 +97,7 @@ class Networked(LatentPainter):
         from ptheta.models.neural.blocks import map_blocks
         from ptheta.models.neural.noise import Central, Fresh, Seeded
 
-        seed = seeds.integers(2**62) if isinstance(seeds, np.random.Generator) else 0
+        seed = int(seeds.integers(2**62)) if isinstance(seeds, np.random.Generator) else 0
 
         def block(rows: slice) -> Array:
             context = torch.tensor(features[rows], dtype=torch.float32)

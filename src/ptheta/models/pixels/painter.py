@@ -76,6 +76,28 @@ class LatentPainter(Painter):
         """The latents of the same images after a change of their features."""
         return latents
 
+    def edited(
+        self, pixels: Array, features: Floats, change: Floats, are_levels: Bools, strength: float
+    ) -> Floats:
+        """Only the difference of two decodings is added, so what they both miss is kept.
+
+        An image that still reads as its old level after the usual step goes up to twice as far.
+        """
+        latents = self.encode(pixels, features)
+        missed = pixels - self.decode(latents, features)
+
+        def after(step: Floats) -> Floats:
+            return missed + self.decode(self.moved(latents, step), features + step)
+
+        wanted, of_levels = features + change, change * are_levels
+        if of_levels.any():
+            read = self.guessed(after(change), np.where(of_levels != 0, np.nan, wanted))
+            short = ((wanted - read) * of_levels).sum(axis=1) / (
+                np.square(of_levels).sum(axis=1) + 1e-9
+            )
+            change = change + short.clip(0, 1)[:, None] * of_levels
+        return after(strength * change)
+
 
 def seamless(filled: Floats, pixels: Array, hidden: Bools) -> Floats:
     """A fill, plus its error on the known pixels carried a little way into the hidden ones."""

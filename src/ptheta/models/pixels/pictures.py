@@ -167,7 +167,7 @@ class Pictures:
         marked = _marked(mask, len(images), self.form)
 
         def work(part: slice) -> Floats:
-            pixels, hidden = images[part].pixels, marked[part].any(axis=3)
+            pixels, hidden = images[part].pixels, marked[part].max(axis=3)
             # What lies under the mask must have no say.
             shown = pixels * ~hidden[..., None]
             filled = self.painter.fill(shown, hidden, features[part], draw, rng)
@@ -193,14 +193,12 @@ class Pictures:
         for j, own in (moved := attributes.moved(values, given)).items():
             values[:, j] = own
         is_edited = np.isin(attributes.owners, list(moved))
-        change = strength * is_edited * (attributes.features(values) - before)
+        change = is_edited * (attributes.features(values) - before)
 
         def work(part: slice) -> Floats:
-            """Only the difference of two decodings is added, so what they both miss is kept."""
-            pixels, old, step = images[part].pixels, before[part], change[part]
-            latents = coder.encode(pixels, old)
-            after = coder.decode(coder.moved(latents, step), old + step)
-            return pixels + (after - coder.decode(latents, old))
+            return coder.edited(
+                images[part].pixels, before[part], change[part], attributes.are_levels, strength
+            )
 
         new = attributes.frame(values).iloc[:, list(moved)]
         frame = images.attributes.copy()

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 MOST_PIXELS = 512 * 512
 # Multiplications of forward passes in a default run: about five minutes on two cores.
 _WORK = 4e12
+_CHECK_WORK = 1e10
 _LEAST_STEPS = 200
 _MOST_BATCH_PIXELS = 2**17
 _MOST_BYTES_IN_MEMORY = 2**30
@@ -40,21 +41,21 @@ def raster(
     model: GradientModel, lesson: Lesson, kind: str, hidden: Any, n_layers: Any
 ) -> Networked:
     form = lesson.images.form
-    width = check_count_or_auto("hidden", hidden) or (32 if kind == "gated" else 48)
+    width = check_count_or_auto("hidden", hidden) or (24 if kind == "gated" else 32)
     depth = check_count_or_auto("n_layers", n_layers) or (max(form.shape[:2]).bit_length() + 1)
     layout = Layout(kind, form, lesson.features.shape[1], (width,), depth)
-    usual = _usual(lesson, layout, batch_size=16, rate=0.2 / width, epochs=60)
+    usual = _usual(lesson, layout, batch_size=8, rate=0.19 / width, epochs=40)
     return _trained(model, lesson, layout, usual, lambda aims, network: aims.Likelihood(network))
 
 
 def glow(model: GradientModel, lesson: Lesson, hidden: Any, n_layers: Any) -> Networked:
     form = lesson.images.form
     widths = layer_widths(
-        "hidden", hidden, tuple(min(32 + 16 * at, 64) for at in range(n_halvings(form)))
+        "hidden", hidden, tuple(min(24 + 24 * at, 64) for at in range(n_halvings(form)))
     )
-    depth = check_count_or_auto("n_layers", n_layers) or 8
+    depth = check_count_or_auto("n_layers", n_layers) or 6
     layout = Layout("glow", form, lesson.features.shape[1], widths, depth)
-    usual = _usual(lesson, layout, batch_size=32, rate=0.004, epochs=60)
+    usual = _usual(lesson, layout, batch_size=16, rate=0.004, epochs=60, n_passes=1.6)
     painter = _trained(model, lesson, layout, usual, lambda aims, network: aims.Likelihood(network))
     return replace(painter, n_score_draws=_GLOW_DRAWS)
 
@@ -118,7 +119,7 @@ def _coder(kind: str, lesson: Lesson, hidden: Any, n_latents: Any, n_components:
     widths = layer_widths(
         "hidden", hidden, tuple(min(first << at, 128) for at in range(n_halvings(form)))
     )
-    usual = int(np.clip(form.size**0.5, 8, 128))
+    usual = int(np.clip(form.size**0.5 / (2 if kind == "variational" else 1), 8, 128))
     size = check_count_or_auto("n_latents", n_latents) or usual
     return Layout(kind, form, lesson.features.shape[1], widths, 0, size, n_components)
 
@@ -130,7 +131,8 @@ def _usual(
     n_pixels, work = layout.form.height * layout.form.width, n_passes * layout.image_work
     batch_size = int(np.clip(_MOST_BATCH_PIXELS // n_pixels, 4, batch_size))
     steps = max(min(epochs * len(lesson.images), _WORK / work) / batch_size, _LEAST_STEPS)
-    return Usual(int(steps), batch_size, rate, 100, work)
+    n_held_out = int(np.clip(_CHECK_WORK / work, 16, 500))
+    return Usual(int(steps), batch_size, rate, 100, work, most_validation_rows=n_held_out)
 
 
 def _rivalrous(lesson: Lesson, layout: Layout, n_passes: float) -> Usual:

@@ -152,7 +152,7 @@ class Glow(LatentNetwork):
             points, log_density = self._dequantised(x, noise)
             latents, log_slope = self(points, context)
             terms.append(log_standard(latents) + log_slope - log_density)
-        return torch.stack(terms).logsumexp(0) - math.log(n_draws)
+        return torch.stack(terms).mean(0)
 
     def encode(self, x: Tensor, context: Tensor) -> Tensor:
         return self(self._dequantised(x, Central(context))[0], context)[0]
@@ -177,7 +177,7 @@ class Glow(LatentNetwork):
         margins = self.sides[0] - x.shape[1], self.sides[1] - x.shape[2]
         points = padded(2 * (0.95 * x).atanh(), 0, margins[0], 0, margins[1])
         context, maps = x.new_zeros(len(x), self.layout.n_context), []
-        for (hinter, steps), shape in zip(self._levels, self.shapes, strict=True):
+        for hinter, steps in self._levels:
             points, hints = folded(points), hinter(context)
             maps.append(steps[0].coupling.features(points.chunk(2, -1)[0], hints, context))
             points = nn.functional.avg_pool1d(points.flatten(0, 2), 2).view(*points.shape[:3], -1)

@@ -54,7 +54,7 @@ class Head:
         precisions = self._scales(raw).reciprocal()
         centres, halves = (x - means) * precisions, self.half * precisions
         has_top, has_bottom = x < 1 - self.half, x > self.half - 1
-        # σ(b) - σ(a) = σ(b) σ(-a) (1 - exp(a - b)), which loses nothing far in the tails.
+        # F(b) - F(a) = F(b) F(-a) (1 - exp(a - b)), which loses nothing far in the tails.
         logs = (
             has_top * logsigmoid(centres + halves)
             + has_bottom * logsigmoid(halves - centres)

@@ -22,6 +22,8 @@ def channels_last(x: Tensor) -> Tensor:
 
 def padded(x: Tensor, top: int, bottom: int, left: int, right: int) -> Tensor:
     """With zeros around it. A negative amount cuts."""
+    if x.shape[2] + right < 0:
+        return x.new_zeros(len(x), x.shape[1], x.shape[2] + left + right, x.shape[3])
     return functional.pad(x, (0, 0, left, right, top, bottom))
 
 

@@ -1,0 +1,114 @@
+"""The commands that are for images alone."""
+
+from typing import Annotated
+
+import typer
+
+from ptheta.cli.options import (
+    Encoding,
+    Given,
+    ModelFile,
+    Opening,
+    Seed,
+    check_image_target,
+    opened,
+    opens_images,
+    say_saved,
+)
+
+Pictures = Annotated[
+    str, typer.Argument(help="A picture, a folder or zip of them, or a .npz, .npy or IDX file.")
+]
+Sheet = Annotated[
+    str,
+    typer.Option(
+        "--output", "-o", help="A .png contact sheet, a new folder, or a .npz or .npy file."
+    ),
+]
+Strength = Annotated[float, typer.Option(help="Scales the change.")]
+
+
+@opens_images(has_model=False)
+def average(
+    data: Pictures,
+    opening: Opening,
+    given: Given = None,
+    by: Annotated[
+        str | None, typer.Option(metavar="ATTRIBUTE", help="Do it for each of its levels.")
+    ] = None,
+    statistic: Annotated[
+        list[str] | None, typer.Option(help="mean, median or resampled; by default all three.")
+    ] = None,
+    seed: Seed = None,
+    output: Sheet = "average.png",
+    encoding: Encoding = "utf-8",
+) -> None:
+    """Make the mean, median or resampled image of those that have some attributes."""
+    from ptheta.api import image_files
+
+    check_image_target(output, data)
+    images, kinds = opening.open(data, encoding), statistic or image_files.STATISTICS
+    image_files.averages(images, given or (), by, kinds, seed).save(output)
+    say_saved(output)
+
+
+@opens_images(has_model=True)
+def edit(
+    model_file: ModelFile,
+    data: Pictures,
+    opening: Opening,
+    given: Annotated[
+        list[str], typer.Option(metavar="ATTRIBUTE=VALUE", help="Such as glasses=true.")
+    ],
+    strength: Strength = 1.0,
+    output: Sheet = "edited.png",
+    encoding: Encoding = "utf-8",
+) -> None:
+    """Add, remove or change attributes of images."""
+    from ptheta.api import image_files
+
+    model = opened(model_file, "images")[0]
+    check_image_target(output, data, model_file)
+    wanted, images = image_files.model_conditions(given, model), opening.open(data, encoding, model)
+    edited = model.edit(images, wanted, strength=strength)
+    image_files.save_changed(images, edited, ("before", ", ".join(given)), output)
+    say_saved(output)
+
+
+def interpolate(
+    model_file: ModelFile,
+    first: Annotated[str, typer.Argument(help="The picture that the path starts from.")],
+    last: Annotated[str, typer.Argument(help="The picture that it ends at.")],
+    steps: Annotated[int, typer.Option("--steps", "-n", help="How many images, ends too.")] = 8,
+    output: Sheet = "path.png",
+) -> None:
+    """Turn one picture into another, through the model's latent space."""
+    from ptheta.api import image_files
+
+    model = opened(model_file, "images")[0]
+    check_image_target(output, first, last, model_file)
+    ends = (image_files.Opening().open(path, "utf-8", model) for path in (first, last))
+    model.interpolate(*ends, steps).save(output)
+    say_saved(output)
+
+
+@opens_images(has_model=True)
+def style(
+    model_file: ModelFile,
+    data: Pictures,
+    reference: Annotated[str, typer.Argument(help="The picture whose look they take.")],
+    opening: Opening,
+    strength: Strength = 1.0,
+    output: Sheet = "styled.png",
+    encoding: Encoding = "utf-8",
+) -> None:
+    """Give images the colours and textures of a reference picture."""
+    from ptheta.api import image_files
+
+    model = opened(model_file, "images")[0]
+    check_image_target(output, data, reference, model_file)
+    images = opening.open(data, encoding, model)
+    look = image_files.Opening().open(reference, encoding, model)
+    styled = model.transfer_style(images, look, strength=strength)
+    image_files.save_changed(images, styled, ("before", "styled"), output)
+    say_saved(output)
