@@ -8,7 +8,7 @@ demo: .venv/installed
 	$(BIN)/ptheta demo
 
 test: .venv/installed
-	$(BIN)/pytest --numprocesses 2
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup
 
 lint: .venv/installed
 	$(BIN)/ruff check .
@@ -26,7 +26,7 @@ clean:
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(INSTALL) --editable ".[neural,dev]"
+	$(INSTALL) --editable ".[neural,dask,dev]"
 	touch $@
 
 .venv/peers: .venv/installed

@@ -14,6 +14,7 @@ from benchmarks import (
     digits,
     gaussian,
     images,
+    scale,
     sequences,
     synthetic,
     tables,
@@ -23,7 +24,7 @@ from benchmarks.harness import HEADER
 from ptheta.core.threads import thread_count
 
 SUITES = gaussian.SUITES | tables.SUITES | synthetic.SUITES | deep.SUITES | digits.SUITES
-SUITES |= classifiers.SUITES | sequences.SUITES | text.SUITES | images.SUITES
+SUITES |= classifiers.SUITES | sequences.SUITES | text.SUITES | images.SUITES | scale.SUITES
 
 
 def main() -> int:

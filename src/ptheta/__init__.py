@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from ptheta.data.documents.files import read_corpus as read_corpus
     from ptheta.data.documents.trees import Tree as Tree
     from ptheta.data.images.images import Images as Images
+    from ptheta.data.parts.files import scan as scan
     from ptheta.data.reading import read as read
     from ptheta.data.sequences.files import read_sequences as read_sequences
     from ptheta.data.sequences.sequences import Sequences as Sequences
@@ -89,6 +90,7 @@ _HOMES = {
     "read": "data.reading",
     "read_corpus": "data.documents.files",
     "read_sequences": "data.sequences.files",
+    "scan": "data.parts.files",
     "write": "data.writing",
 }
 

@@ -6,16 +6,20 @@ from typing import Any
 import numpy as np
 
 from ptheta.api.contests import documents, images, sequences, tables
-from ptheta.api.leaderboard import Leaderboard
-from ptheta.core.errors import DataError
+from ptheta.api.leaderboard import Entry, Leaderboard
+from ptheta.core.errors import DataError, UnsupportedError
 from ptheta.core.settings import Seed
 from ptheta.data.documents.corpus import Corpus
 from ptheta.data.images.images import Images
 from ptheta.data.inference import ColumnTypes
+from ptheta.data.parts.on_dask import is_dask
+from ptheta.data.parts.parts import Parts
 from ptheta.data.sequences.forms import is_frame
 from ptheta.data.sequences.sequences import Sequences
 from ptheta.data.storage import Name
 from ptheta.models.contract import Model
+from ptheta.models.sequences.hidden.hmm import HMM
+from ptheta.models.topics.lda import LDA
 
 Candidates = Iterable[str | Model | type[Model]] | None
 
@@ -64,6 +68,14 @@ def rank(
     is_thorough: bool,
 ) -> Leaderboard:
     refuse_ambiguous(data)
+    if isinstance(data, Parts) and data.kind:
+        if is_thorough:
+            raise UnsupportedError(
+                f"compare takes {data.kind} in memory. Give it a sample of them."
+            )
+        only = LDA() if data.kind == "documents" else HMM(column_types=column_types)
+        best = only.set_params(random_state=random_state).fit(data, target, sample_weight)
+        return Leaderboard((Entry(type(best).__name__),), best)
     contests = {Sequences: sequences, Corpus: documents, Images: images}
     contest = next((own for kind, own in contests.items() if isinstance(data, kind)), tables)
     return contest.rank_models(
@@ -73,7 +85,7 @@ def rank(
 
 def refuse_ambiguous(data: Any) -> None:
     """A list of equally long lists, or of mappings, is rows; other lists need a wrapper."""
-    if isinstance(data, np.ndarray) and data.ndim > 2:
+    if (isinstance(data, np.ndarray) or is_dask(data)) and getattr(data, "ndim", 0) > 2:
         raise DataError(
             f"An array of shape {data.shape} is ambiguous. Use ptheta.Images(array) or "
             "ptheta.Sequences(array)."

@@ -2,6 +2,7 @@
 
 import ast
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,16 +12,20 @@ import pandas as pd
 from ptheta.api.catalogue import for_target, load, model_named
 from ptheta.core.atomic import PathLike
 from ptheta.core.errors import DataError, SettingError, suggest
+from ptheta.core.progress import muted
 from ptheta.data.columns import Levels, separate_values
 from ptheta.data.formats import DELIMITED, format_of
+from ptheta.data.parts.files import Placing, scan_as_wished, table_files
+from ptheta.data.parts.parts import Parts
 from ptheta.data.reading import Wishes, read, read_as_wished
-from ptheta.data.schema import match_name
+from ptheta.data.schema import Schema, match_name
 from ptheta.data.sequences.files import text_format
 from ptheta.data.storage import Name
 from ptheta.data.text import GAP_WORDS, is_text
 from ptheta.data.writing import write_table
 from ptheta.models.classifiers.base import Classifier
 from ptheta.models.contract import Model
+from ptheta.models.in_parts import stream_of
 from ptheta.models.sequences.hidden.hmm import HMM
 from ptheta.models.table_model import TableModel
 
@@ -71,6 +76,26 @@ def _setting(key: str, text: str) -> Any:
         return [name.strip() for name in text.strip("[]").split(",")] if key == "context" else text
 
 
+def _labels(column_types: dict[Name, str] | None, target: Name) -> list[Name]:
+    """The columns whose text must stay as it is written."""
+    named = [
+        name for name, kind in (column_types or {}).items() if kind in ("categorical", "identifier")
+    ]
+    return named + [target] * (target is not None)
+
+
+def _without_blank_rows(data: Any) -> Any:
+    """Spreadsheets save blank rows, which would teach the model to make more."""
+    return data.dropna(how="all") if isinstance(data, pd.DataFrame) else data
+
+
+def training_parts(
+    path: str, encoding: str, column_types: dict[Name, str] | None, target: Name, placed: Placing
+) -> Parts:
+    wishes = Wishes(_labels(column_types, target), keeps_spellings=True)
+    return scan_as_wished(path, encoding, wishes, placed).map(_without_blank_rows)
+
+
 def read_training(
     path: PathLike,
     encoding: str,
@@ -80,9 +105,7 @@ def read_training(
     keeps_blanks: bool = False,
 ) -> tuple[Any, Any]:
     """The rows to learn from, and their weights."""
-    labels = [
-        name for name, kind in (column_types or {}).items() if kind in ("categorical", "identifier")
-    ] + [target] * (target is not None)
+    labels = _labels(column_types, target)
     data = read_as_wished(path, encoding, Wishes(labels, keeps_spellings=True))
     for at in (
         {match_name(name, list(data.columns)) for name in labels} - {None}
@@ -100,8 +123,7 @@ def read_training(
         # In a series, a blank row before the last is a step with no readings.
         data = data.loc[: data.last_valid_index()]
     elif isinstance(data, pd.DataFrame):
-        # Spreadsheets save blank rows, which would teach the model to make more.
-        data = data.dropna(how="all")
+        data = _without_blank_rows(data)
     if not len(data):
         raise DataError(f"{path} has no rows. It needs a header and at least one row.")
     if weight_column is None:
@@ -129,19 +151,40 @@ class Rows(NamedTuple):
     known: Any
 
 
-def read_for(model: Model, path: PathLike, encoding: str, output: PathLike | None = None) -> Rows:
+def _is_verbatim(output: PathLike | None) -> bool:
+    return output is not None and format_of(output)[0] in DELIMITED
+
+
+def _holds_text(path: PathLike) -> bool:
+    """Whether its cells have no types of their own."""
+    return format_of([*table_files(path), path][0])[0] in (*DELIMITED, "xlsx")
+
+
+def wishes_for(model: Model, output: PathLike | None) -> Wishes:
     """From one CSV to another, every cell stays as it is written."""
-    columns = model.schema_.columns
-    is_verbatim = output is not None and format_of(output)[0] in DELIMITED
-    text = [column.name for column in columns if is_text(column.storage.type)]
+    text = [column.name for column in model.schema_.columns if is_text(column.storage.type)]
     text += [by] if (by := getattr(getattr(model, "form_", None), "by", None)) is not None else []
-    written = read_as_wished(path, encoding, Wishes(is_verbatim or text, keeps_gap_words=True))
+    return Wishes(_is_verbatim(output) or text, keeps_gap_words=True)
+
+
+def read_for(model: Model, path: PathLike, encoding: str, output: PathLike | None = None) -> Rows:
+    written = read_as_wished(path, encoding, wishes_for(model, output))
     if not len(written):
         raise DataError(f"{path} has no rows. It needs a header and at least one row.")
-    if format_of(path)[0] not in (*DELIMITED, "xlsx"):
+    return rows_of(model.schema_, _holds_text(path), _is_verbatim(output), written)
+
+
+def parts_for(model: Model, path: str, encoding: str, output: str, placed: Placing) -> Parts:
+    """The same, as `Rows` for each part."""
+    parts = scan_as_wished(path, encoding, wishes_for(model, output), placed)
+    return parts.map(partial(rows_of, model.schema_, _holds_text(path), _is_verbatim(output)))
+
+
+def rows_of(schema: Schema, is_from_text: bool, is_verbatim: bool, written: Any) -> Rows:
+    if not is_from_text:
         return Rows(written, written)
     known = written.copy()
-    for column in columns:
+    for column in schema.columns:
         if (at := match_name(column.name, list(known.columns))) is not None:
             # A word for a gap is a level, if the model learned it as one.
             gap_words = set(GAP_WORDS) - set(column.levels if isinstance(column, Levels) else ())
@@ -151,11 +194,13 @@ def read_for(model: Model, path: PathLike, encoding: str, output: PathLike | Non
 
 def write_back(result: Any, path: PathLike, source: PathLike) -> None:
     """Rows that came from a text file need no marks on words that were already there."""
-    write_table(
-        result,
-        path,
-        marks_gap_words=text_format(source) == "fasta" or format_of(source)[0] not in DELIMITED,
-    )
+    first = [*table_files(source), source][0]
+    write_table(result, path, text_format(first) == "fasta" or format_of(first)[0] not in DELIMITED)
+
+
+def imputed(model: TableModel, draw: bool, seed: int, rows: Rows, number: int) -> Any:
+    with muted(number > 0):
+        return model.impute(rows.known, draw=draw, random_state=stream_of(seed, number))
 
 
 def with_columns(data: Any, added: dict[str, Any]) -> pd.DataFrame:

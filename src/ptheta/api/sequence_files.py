@@ -1,14 +1,17 @@
 """The jobs of the shell for sequences."""
 
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from ptheta.api import files
+from ptheta.api.clusters import placing
 from ptheta.core.atomic import STANDARD_STREAM, check_writable
 from ptheta.core.errors import SettingError, UnsupportedError
 from ptheta.core.settings import Seed
+from ptheta.data.parts.files import stay
 from ptheta.data.sequences.files import GAP_TOKEN, read_sequences, text_format, write_text
 from ptheta.data.sequences.forms import NAMED
 from ptheta.data.sequences.sequences import Sequences, steps_between
@@ -29,6 +32,7 @@ class Layout(NamedTuple):
     by: str | None
     order: str | None
     are_asked: bool
+    scheduler: str | None = None
 
     def holds_sequences(self, path: str) -> bool:
         return bool(self.are_asked or self.by or self.order) or text_format(path) == "fasta"
@@ -43,14 +47,22 @@ class Layout(NamedTuple):
     ) -> tuple[Any, Any]:
         """Sequences or rows, and their weights."""
         if not self.holds_sequences(path):
+            if placed := placing(path, self.scheduler):
+                return files.training_parts(path, encoding, kinds, target, placed), weights
             return files.read_training(path, encoding, kinds, weights, target)
         if weights:
             raise SettingError(
                 "--weights is for tables. In Python, each sequence can have a weight."
             )
+        labels = {self.by: "categorical"} if self.by else {}
+        if self.scheduler or (Path(path).is_dir() and self.by):
+            if not self.by:
+                raise SettingError("To share out sequences, name their column with --sequence-by.")
+            placed = placing(path, self.scheduler) or stay
+            parts = files.training_parts(path, encoding, labels | (kinds or {}), target, placed)
+            return Sequences(parts, self.by, self.order), None
         if text_format(path) and not (self.by or self.order):
             return read_sequences(path, encoding=encoding), None
-        labels = {self.by: "categorical"} if self.by else {}
         rows = files.read_training(
             path,
             encoding,

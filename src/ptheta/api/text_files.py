@@ -19,7 +19,9 @@ from ptheta.data.documents.files import (
 )
 from ptheta.data.documents.trees import parse_trees
 from ptheta.data.formats import ending_of
-from ptheta.data.reading import read, read_lines, read_text
+from ptheta.data.parts.files import scan_as_wished, table_files
+from ptheta.data.parts.on_dask import DaskParts
+from ptheta.data.reading import Wishes, read, read_lines, read_text
 from ptheta.data.schema import find_column
 from ptheta.data.writing import write, write_lines
 from ptheta.models.contract import Model
@@ -32,18 +34,24 @@ _GRAMMARS = (".pcfg", ".cfg")
 _TREEBANKS = (".mrg", ".ptb")
 
 
+def holds_texts(path: str) -> bool:
+    """Whether it is a folder with more documents than tables."""
+    return Path(path).is_dir() and len(list(Path(path).rglob("*.txt"))) >= len(table_files(path))
+
+
 class Wording(NamedTuple):
     """What the options say about a file of text."""
 
     text: str | None
     stop_words: str | None = None
     grammar: str | None = None
+    scheduler: str | None = None
 
     def model_name(self, path: str, name: str) -> str:
         """In place of "auto", where the file or the options settle it."""
         if name == "auto" and (self.grammar or ending_of(path) in _GRAMMARS + _TREEBANKS):
             return "pcfg"
-        if name == "auto" and (self.text or self.stop_words or Path(path).is_dir()):
+        if name == "auto" and (self.text or self.stop_words or holds_texts(path)):
             return "lda"
         return name
 
@@ -51,6 +59,15 @@ class Wording(NamedTuple):
         words: Any = (
             "auto" if self.stop_words is None else read_text(self.stop_words, encoding).split()
         )
+        if self.scheduler or (self.text and Path(path).is_dir() and table_files(path)):
+            if not self.text:
+                raise SettingError(
+                    "To share out documents, give a table and name its --text column."
+                )
+            parts = scan_as_wished(path, encoding, Wishes([self.text]))
+            return Corpus(
+                DaskParts.of(parts) if self.scheduler else parts, self.text, stop_words=words
+            )
         return read_corpus(path, self.text, encoding=encoding, stop_words=words)
 
     def fitted(self, model: Model, path: str, encoding: str) -> tuple[Model, Any]:

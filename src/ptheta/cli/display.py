@@ -11,6 +11,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from rich.table import Table
 
 from ptheta.core import progress
+from ptheta.core.ranks import rank
 
 # Markup is off, so that brackets in users' text stay text.
 _PLAIN: dict[str, Any] = {"markup": False, "highlight": False, "emoji": False}
@@ -63,9 +64,11 @@ def reporting() -> Iterator[None]:
             if not bars.tasks:
                 bars.stop()
 
+    # Under torchrun, the first process speaks for all.
+    notes.setLevel(logging.CRITICAL if rank() else logging.NOTSET)
     progress.logger.addHandler(notes)
     try:
-        with progress.shown_by(bar if console.is_terminal else None):
+        with progress.shown_by(bar if console.is_terminal and not rank() else None):
             yield
     finally:
         progress.logger.removeHandler(notes)

@@ -9,8 +9,10 @@ from ptheta.cli.options import (
     Given,
     ModelFile,
     Opening,
+    Scheduler,
     Seed,
     check_image_target,
+    connect,
     opened,
     opens_images,
     say_saved,
@@ -40,6 +42,7 @@ def average(
         list[str] | None, typer.Option(help="mean, median or resampled; by default all three.")
     ] = None,
     seed: Seed = None,
+    scheduler: Scheduler = None,
     output: Sheet = "average.png",
     encoding: Encoding = "utf-8",
 ) -> None:
@@ -48,7 +51,10 @@ def average(
 
     check_image_target(output, data)
     images, kinds = opening.open(data, encoding), statistic or image_files.STATISTICS
-    image_files.averages(images, given or (), by, kinds, seed).save(output)
+    connect(scheduler)
+    image_files.averages(
+        images.on_dask() if scheduler else images, given or (), by, kinds, seed
+    ).save(output)
     say_saved(output)
 
 

@@ -13,6 +13,7 @@ from ptheta.cli.options import (
     Opening,
     OrderBy,
     ReportFile,
+    Scheduler,
     Seed,
     SequenceBy,
     ShowData,
@@ -21,10 +22,12 @@ from ptheta.cli.options import (
     Types,
     Weights,
     check_target,
+    connect,
     opens_images,
     refuse_others,
 )
 from ptheta.core.errors import SettingError
+from ptheta.core.ranks import n_ranks, rank
 
 
 @opens_images(has_model=False)
@@ -59,6 +62,11 @@ def fit(
     weights: Weights = None,
     report: ReportFile = None,
     show_data: ShowData = False,
+    checkpoint: Annotated[
+        str | None,
+        typer.Option(metavar="FILE", help="Keep the fit's state here, and resume from it."),
+    ] = None,
+    scheduler: Scheduler = None,
     seed: Seed = None,
     encoding: Encoding = "utf-8",
 ) -> None:
@@ -75,18 +83,26 @@ def fit(
     )
     check_target(output, data)
     check_target(report, data, output)
+    check_target(checkpoint, data, output, report)
     column_types = files.parse_types(types or ())
-    wording = Wording(text, stop_words, grammar)
+    wording = Wording(text, stop_words, grammar, scheduler)
     are_images = holds_images(data)
     model = model if are_images else wording.model_name(data, model)
-    if model == "auto" and setting:
-        raise SettingError("--set needs --model, since each model has its own settings.")
+    if model == "auto" and (setting or checkpoint):
+        raise SettingError(
+            f"{'--set' if setting else '--checkpoint'} needs --model, since each model has its own."
+        )
+    setting = [*(setting or ()), *([f"checkpoint={checkpoint!r}"] if checkpoint else ())]
     common = {"column_types": column_types, "random_state": seed}
     named = (
         None if model == "auto" else files.configured_model(model, setting or (), target, **common)
     )
     is_sequential = named is not None and named.abilities.data == "sequences"
-    layout = Layout(sequence_by, order_by, sequences or is_sequential)
+    if n_ranks() > 1 and not (named and named.abilities.neural):
+        raise SettingError(
+            "Under torchrun, give a neural --model. For the others, see --scheduler."
+        )
+    layout = Layout(sequence_by, order_by, sequences or is_sequential, scheduler)
     maker: object
     kind = "images" if are_images else "table" if named is None else named.abilities.data
     refuse_others(kind, kind == "images", **opening.options())
@@ -94,6 +110,8 @@ def fit(
     refuse_others(kind, kind == "documents", stop_words=stop_words)
     refuse_others(kind, kind == "sentences", grammar=grammar)
     refuse_others(kind, kind != "sentences", report=report)
+    refuse_others(kind, kind not in ("sentences", "images"), scheduler=scheduler)
+    connect(scheduler)
     rows: Any
     if named is not None and kind in ("documents", "sentences"):
         refuse_others(
@@ -125,6 +143,8 @@ def fit(
             named, maker = board.best, board
         else:
             maker = named.fit(rows, target if is_sequential else None, sample_weight)
+    if rank():
+        return
     named.save(output)
     say(f"{named.headline()}. Saved to {output}.")
     if report:
@@ -160,6 +180,7 @@ def compare(
     from ptheta.api import files
     from ptheta.api.catalogue import model_named
     from ptheta.api.sequence_files import Layout
+    from ptheta.api.text_files import holds_texts
     from ptheta.cli.display import show_table
     from ptheta.data.images.opening import holds_images
 
@@ -175,7 +196,7 @@ def compare(
             "images", False, weights=weights, text=text, sequence_by=sequence_by, order_by=order_by
         )
         rows, sample_weight = opening.open(data, encoding), None
-    elif text or Path(data).is_dir() or "documents" in kinds:
+    elif text or holds_texts(data) or "documents" in kinds:
         refuse_others(
             "documents", False, weights=weights, sequence_by=sequence_by, order_by=order_by
         )

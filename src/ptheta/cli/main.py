@@ -10,7 +10,7 @@ import typer
 
 import ptheta
 from ptheta.cli import images, learning, using
-from ptheta.cli.options import check_target
+from ptheta.cli.options import check_target, disconnect
 from ptheta.core.errors import PthetaError, first_line
 
 app = typer.Typer(
@@ -33,6 +33,7 @@ def _top(
     from ptheta.cli.display import reporting
 
     context.with_resource(reporting())
+    context.call_on_close(disconnect)
 
 
 @app.command()

@@ -1,6 +1,7 @@
 """The arguments that commands share, and the check of where they write."""
 
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from functools import wraps
 from inspect import Parameter, Signature, signature
 from pathlib import Path
@@ -17,6 +18,7 @@ else:
     Opening = Any
 
 Command = Callable[..., None]
+_held = ExitStack()
 
 Data = Annotated[
     str,
@@ -42,6 +44,12 @@ Types = Annotated[
 Given = Annotated[
     list[str] | None,
     typer.Option(metavar="COLUMN=VALUE", help="sex=Female, race=Black,Other or age=30..40."),
+]
+Scheduler = Annotated[
+    str | None,
+    typer.Option(
+        metavar="ADDRESS", help="Work on a trusted Dask cluster that sees the same files."
+    ),
 ]
 Weights = Annotated[
     str | None, typer.Option(metavar="COLUMN", help="The column that holds each row's weight.")
@@ -100,6 +108,17 @@ def check_image_target(output: str, *sources: str | None) -> None:
 
     check_destination(output)
     _refuse_replacing(output, sources)
+
+
+def connect(scheduler: str | None) -> None:
+    """Until the command ends."""
+    from ptheta.api.clusters import connected
+
+    _held.enter_context(connected(scheduler))
+
+
+def disconnect() -> None:
+    _held.close()
 
 
 def say_saved(output: str) -> None:

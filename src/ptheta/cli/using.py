@@ -1,5 +1,7 @@
 """The commands that start from a saved model."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Annotated, Any
 
 import typer
@@ -12,10 +14,12 @@ from ptheta.cli.options import (
     ModelFile,
     Opening,
     Output,
+    Scheduler,
     Seed,
     Text,
     check_image_target,
     check_target,
+    connect,
     opened,
     opens_images,
     refuse_others,
@@ -51,6 +55,7 @@ def sample(
     ] = None,
     missing: Annotated[bool, typer.Option(help="Put gaps where real rows have them.")] = True,
     seed: Seed = None,
+    scheduler: Scheduler = None,
     output: Output = "-",
     encoding: Encoding = "utf-8",
 ) -> None:
@@ -66,6 +71,7 @@ def sample(
     refuse_others(kind, has_columns or kind == "documents", given=given)
     refuse_others(kind, kind == "sentences", trees=trees or None)
     refuse_others(kind, kind == "images", temperature=temperature)
+    refuse_others(kind, kind == "table", scheduler=scheduler)
     if given and given_rows:
         raise SettingError("Give --given or --given-rows, not both.")
     count = 10 if n is None and not given_rows else n
@@ -98,10 +104,12 @@ def sample(
         if given_rows
         else parse_conditions(given or (), model.schema_)
     )
-    rows = model.sample(
-        count, given=conditions, missing=missing, balance=balance, random_state=seed
-    )
-    ptheta.write(rows, output)
+    options = {"given": conditions, "missing": missing, "balance": balance, "random_state": seed}
+    if given_rows or not (scheduler or (count or 0) > model._part_size()):
+        ptheta.write(model.sample(count, **options), output)
+        return
+    connect(scheduler)
+    ptheta.write(model.sample_in_parts(count, dask=bool(scheduler), **options), output)
 
 
 @opens_images(has_model=True)
@@ -117,6 +125,7 @@ def score(
         ),
     ] = False,
     text: Text = None,
+    scheduler: Scheduler = None,
     output: Output = "-",
     encoding: Encoding = "utf-8",
 ) -> None:
@@ -126,6 +135,7 @@ def score(
     model, kind = _opened(model_file, output)
     is_text = kind in ("documents", "sentences")
     refuse_others(kind, is_text, text=text)
+    refuse_others(kind, kind == "table", scheduler=scheduler)
     refuse_others(kind, kind in ("table", "sequences"), explain=explain or None)
     refuse_others(kind, kind == "images", **opening.options())
     if kind == "images":
@@ -142,7 +152,9 @@ def score(
             model, sequence_files.read_for(model, data, encoding, output), explain
         )
     else:
-        result = files.scored(model, files.read_for(model, data, encoding, output), explain)
+        result = _by_rows(
+            partial(files.scored, model, explain=explain), model, data, encoding, output, scheduler
+        )
     files.write_back(result, output, data)
 
 
@@ -159,14 +171,17 @@ def impute(
         bool, typer.Option("--draw", help="Sample the gaps, in place of the mean or mode.")
     ] = False,
     seed: Seed = None,
+    scheduler: Scheduler = None,
     output: Output = "-",
     encoding: Encoding = "utf-8",
 ) -> None:
     """Fill in the gaps of a table or of sequences, or restore part of some images."""
-    from ptheta.api import files, image_files, sequence_files
+    from ptheta.api import clusters, files, image_files, sequence_files
+    from ptheta.core.settings import generator
 
     model, kind = opened(model_file, "table", "sequences", "images")
     refuse_others(kind, kind == "images", mask=mask, **opening.options())
+    refuse_others(kind, kind == "table", scheduler=scheduler)
     if kind == "images":
         check_image_target(
             output := "restored.png" if output == "-" else output, data, mask, model_file
@@ -183,8 +198,14 @@ def impute(
         given = sequence_files.read_for(model, data, encoding, output)
         sequence_files.write_imputed(model, given, draw, seed, output, data)
         return
-    rows = files.read_for(model, data, encoding, output)
-    files.write_back(model.impute(rows.known, draw=draw, random_state=seed), output, data)
+    if placed := clusters.placing(data, scheduler):
+        connect(scheduler)
+        work = partial(files.imputed, model, draw, int(generator(seed).integers(2**62)))
+        result = files.parts_for(model, data, encoding, output, placed).map_numbered(work)
+    else:
+        rows = files.read_for(model, data, encoding, output)
+        result = model.impute(rows.known, draw=draw, random_state=seed)
+    files.write_back(result, output, data)
 
 
 @opens_images(has_model=True)
@@ -199,6 +220,7 @@ def predict(
     explain: Annotated[
         bool, typer.Option("--explain", help="Also add each cell's evidence for the prediction.")
     ] = False,
+    scheduler: Scheduler = None,
     output: Output = "-",
     encoding: Encoding = "utf-8",
 ) -> None:
@@ -207,7 +229,7 @@ def predict(
 
     model, kind = _opened(model_file, output, "table", "sequences", "images")
     refuse_others(kind, kind != "sequences", target=target)
-    refuse_others(kind, kind == "table", explain=explain or None)
+    refuse_others(kind, kind == "table", explain=explain or None, scheduler=scheduler)
     refuse_others(kind, kind == "images", **opening.options())
     if kind == "images":
         ptheta.write(
@@ -219,9 +241,8 @@ def predict(
             model, sequence_files.read_for(model, data, encoding, output)
         )
     else:
-        result = files.predicted(
-            model, files.read_for(model, data, encoding, output), target, explain
-        )
+        work = partial(files.predicted, model, target=target, explain=explain)
+        result = _by_rows(work, model, data, encoding, output, scheduler)
     files.write_back(result, output, data)
 
 
@@ -306,6 +327,23 @@ def parse(
     sentences = text_files.Wording(text).sentences(data, encoding, model)
     if n_failed := text_files.write_parses(model, sentences, k, output):
         say(f"{n_failed:,} of {len(sentences):,} sentences have no parse.")
+
+
+def _by_rows(
+    work: Callable[[Any], Any],
+    model: Any,
+    data: str,
+    encoding: str,
+    output: str,
+    scheduler: str | None,
+) -> Any:
+    """The work on a table's `Rows`: at once, or part by part."""
+    from ptheta.api import clusters, files
+
+    if not (placed := clusters.placing(data, scheduler)):
+        return work(files.read_for(model, data, encoding, output))
+    connect(scheduler)
+    return files.parts_for(model, data, encoding, output, placed).map(work)
 
 
 def _opened(model_file: str, output: str, *kinds: str) -> tuple[Any, str]:

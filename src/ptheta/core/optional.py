@@ -1,4 +1,4 @@
-"""PyTorch is an extra, imported only when a neural model needs it."""
+"""PyTorch and Dask are extras, imported only when they are needed."""
 
 from importlib.util import find_spec
 
@@ -14,3 +14,8 @@ def has_torch() -> bool:
 def require_torch(user: str) -> None:
     if not has_torch():
         raise MissingExtraError(f"{user} needs PyTorch. Install it with: {INSTALL_NEURAL}")
+
+
+def require_dask() -> None:
+    if not (find_spec("dask") and find_spec("distributed")):
+        raise MissingExtraError('This needs Dask. Install it with: pip install "ptheta[dask]"')

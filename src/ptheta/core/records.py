@@ -43,6 +43,8 @@ def to_json(value: Any, arrays: dict[str, Array]) -> Any:
         return [to_json(item, arrays) for item in value]
     if isinstance(value, tuple):
         return {"tuple": to_json(list(value), arrays)}
+    if isinstance(value, frozenset):
+        return {"set": to_json(sorted(value), arrays)}
     if isinstance(value, dict):
         return {"pairs": [to_json(list(pair), arrays) for pair in value.items()]}
     names = [field.name for field in dataclasses.fields(value) if field.init]
@@ -61,6 +63,8 @@ def from_json(tree: Any, arrays: dict[str, Array]) -> Any:
             return arrays[name]
         case {"tuple": items}:
             return tuple(from_json(items, arrays))
+        case {"set": items}:
+            return frozenset(from_json(items, arrays))
         case {"pairs": pairs}:
             return dict(from_json(pairs, arrays))
         case {"record": tag, "fields": fields}:

@@ -18,7 +18,7 @@ from ptheta.core.records import stored
 from ptheta.data import clock as clocks
 from ptheta.data.scale import LOG_UNSEEN, Scale
 from ptheta.data.storage import Name, Raw, Storage, as_arrow, labels
-from ptheta.data.text import Spelling, find_spelling, is_text
+from ptheta.data.text import Spelling, find_spelling, is_text, plain_text
 
 UNSEEN = -1
 POOL = "(other)"
@@ -208,7 +208,7 @@ class Numbers(Column):
 class Identifier(Column):
     """A column that is not learned.
 
-    Samples get placeholders; numeric ones count up from `first`.
+    Samples get placeholders; they count up from `first`.
     """
 
     reason: str
@@ -231,7 +231,7 @@ class Identifier(Column):
             first = min(self.first, int(largest) - len(values) + 1)
             return pa.array(np.arange(len(values), dtype=held) + held.type(first), mask=gaps)
         batch = f"{rng.integers(16**6):06x}" if rng else ""
-        numbers = pa.array(np.arange(1, len(values) + 1), mask=gaps).cast(pa.string())
+        numbers = pa.array(np.arange(len(values)) + self.first, mask=gaps).cast(pa.string())
         return pc.binary_join_element_wise("synthetic", batch, numbers, "-").cast(self.storage.type)
 
     def detail(self) -> str:
@@ -278,3 +278,28 @@ def to_numbers(raw: Raw, name: Name, clock: str | None = None, zone: str | None 
             "Replace it with a finite number, or with a gap (NaN)."
         )
     return raw.view(np.uint8) if raw.dtype.kind == "b" else raw
+
+
+def moved_states(was: Column, new: Column) -> Array:
+    """Where each state of a column is, once it has grown."""
+    if isinstance(was, Levels) and isinstance(new, Levels):
+        return np.array([new.code(level) for level in was.levels])
+    assert isinstance(was, Numbers) and isinstance(new, Numbers)
+    if new.scale.has_body:
+        return np.arange(new.scale.n_states)
+    return new.scale.heaps.searchsorted(was.scale.heaps)
+
+
+def with_more_levels(column: Levels, raw: Raw, values: Array) -> Levels:
+    """With the cells whose values are unseen."""
+    if not (values == UNSEEN).any():
+        return column
+    found, held = as_arrow(raw).filter(values == UNSEEN).unique(), column.storage.widened(raw)
+    if not is_text(held.type) and (is_text(found.type) or held.type == pa.bool_() != found.type):
+        raise DataError(
+            f"Column {column.name!r} holds {found[0].as_py()!r}, unlike its earlier values."
+        )
+    found = (plain_text(found) if is_text(held.type) else found).cast(held.type)
+    levels = sorted({*column.levels, *labels(found)})
+    kind = {1: "constant", 2: "binary"}.get(len(levels), "categorical")
+    return replace(column, kind=kind, storage=held, levels=tuple(levels))

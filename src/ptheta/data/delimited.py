@@ -29,7 +29,7 @@ def escaped(text: pa.Array, with_gap_words: bool = True) -> pa.Array:
     is_safe = _matches(text, _NUMBER)
     if not with_gap_words:
         is_safe = pc.or_(is_safe, pc.is_in(text, pa.array(GAP_WORDS)))
-    elif _has_two_letter_codes(text):
+    elif has_two_letter_codes(text):
         is_safe = pc.or_(is_safe, pc.equal(text, "NA"))
     return pc.if_else(
         pc.and_not(_matches(text, _FRAGILE), is_safe),
@@ -42,7 +42,7 @@ def _matches(text: pa.Array, pattern: str) -> pa.Array:
     return pc.match_substring_regex(text, f"(?s){pattern}")
 
 
-def _has_two_letter_codes(text: pa.Array) -> bool:
+def has_two_letter_codes(text: pa.Array) -> bool:
     """Among those, NA is Namibia or North America."""
     if not pc.any(pc.equal(text, "NA")).as_py():
         return False
@@ -50,11 +50,11 @@ def _has_two_letter_codes(text: pa.Array) -> bool:
     return len(others) > 2 and pc.all(_matches(others, "^[A-Z]{2}$")).as_py()
 
 
-def cleaned(text: pa.Array, with_gap_words: bool = True) -> pa.Array:
+def cleaned(text: pa.Array, with_gap_words: bool = True, has_codes: bool | None = None) -> pa.Array:
     """Cells as they were meant: trimmed, without `escaped`'s marks, and null for gaps."""
     trimmed = pc.utf8_trim_whitespace(text)
     is_gap = pc.is_in(trimmed, pa.array(GAP_WORDS if with_gap_words else [""]))
-    if _has_two_letter_codes(trimmed):
+    if has_two_letter_codes(trimmed) if has_codes is None else has_codes:
         is_gap = pc.and_(is_gap, pc.not_equal(trimmed, "NA"))
     cells = pc.if_else(is_gap, None, trimmed)
     is_marked = pc.starts_with(text, "'")
@@ -152,13 +152,17 @@ class Sheet(NamedTuple):
     columns: list[pa.Array]
     separator: str = ""
     is_header_quoted: bool = False
+    n_lines_above: int = 0
 
 
 def parse(text: str, path: object, preferred: str) -> Sheet:
     """Newlines are already "\\n"."""
     if not text.strip():
         raise DataError(f"{path} is empty. It needs a header and at least one row.")
-    separator, header, width = _layout(text, preferred)
+    return _sheet(text, path, *_layout(text, preferred))
+
+
+def _sheet(text: str, path: object, separator: str, header: int, width: int) -> Sheet:
     ragged = []
 
     def note_ragged(row: pyarrow.csv.InvalidRow) -> str:
@@ -197,7 +201,7 @@ def parse(text: str, path: object, preferred: str) -> Sheet:
         raise DataError(
             f"{path}, row {table.num_rows - 1}: a quote is never closed. Close it or remove it."
         )
-    return Sheet(columns, separator, body.startswith('"'))
+    return Sheet(columns, separator, body.startswith('"'), header)
 
 
 def _without_spaces_before_quotes(body: str, separator: str) -> str:
@@ -210,17 +214,56 @@ def _without_spaces_before_quotes(body: str, separator: str) -> str:
     )
 
 
-def named(sheet: Sheet, path: object) -> dict[str, pa.Array]:
-    """The columns under the names in their first row."""
+def _names(sheet: Sheet, path: object) -> tuple[dict[str, int], bool]:
+    """Each column's position by its name, and whether the first row gave those."""
     first = [column[0].as_py() for column in sheet.columns]
     if _is_data(first) and not sheet.is_header_quoted:
         tell(f"The first row of {path} is numbers, so it is data. The columns are named 0, 1, ...")
-        return {str(position): column for position, column in enumerate(sheet.columns)}
-    table = {}
+        return {str(position): position for position in range(len(first))}, False
+    positions = {}
     for position, column in enumerate(sheet.columns):
         name = cleaned(column[:1], with_gap_words=False)[0].as_py()
-        if name in table:
+        if name in positions:
             raise DataError(f"{path} has two columns named {name!r}. Give each its own name.")
-        if name or cleaned(column[1:]).null_count < len(column) - 1:
-            table[name or f"Unnamed: {position}"] = column[1:]
-    return table
+        if name or _has_cells(column[1:]):
+            positions[name or f"Unnamed: {position}"] = position
+    return positions, True
+
+
+def _has_cells(column: pa.Array) -> bool:
+    return cleaned(column).null_count < len(column)
+
+
+def named(sheet: Sheet, path: object) -> dict[str, pa.Array]:
+    """The columns under the names in their first row."""
+    positions, has_header = _names(sheet, path)
+    return {name: sheet.columns[at][has_header:] for name, at in positions.items()}
+
+
+class Heading(NamedTuple):
+    """What the start of a long file says about all its blocks."""
+
+    separator: str
+    n_lines_above: int
+    width: int
+    positions: dict[str, int]
+    has_header: bool
+
+    @classmethod
+    def of(cls, text: str, path: object, preferred: str) -> "Heading":
+        sheet = parse(text, path, preferred)
+        return cls(sheet.separator, sheet.n_lines_above, len(sheet.columns), *_names(sheet, path))
+
+    @property
+    def n_lines(self) -> int:
+        return self.n_lines_above + self.has_header
+
+    def read(self, text: str, path: object, is_first: bool) -> pa.Table:
+        if not is_first:
+            text = self.separator.join("x" * self.width) + "\n" + text
+        sheet = _sheet(text, path, self.separator, self.n_lines_above * is_first, self.width)
+        columns = [own[self.has_header or not is_first :] for own in sheet.columns]
+        for at in set(range(self.width)) - set(self.positions.values()):
+            if _has_cells(columns[at]):
+                raise DataError(f"Column {at + 1} of {path} has cells but no name. Name it.")
+        return pa.table({name: columns[at] for name, at in self.positions.items()})

@@ -1,5 +1,6 @@
 """The file formats of tables, known by their endings."""
 
+import re
 from pathlib import Path
 
 from ptheta.core.atomic import STANDARD_STREAM, PathLike
@@ -34,3 +35,8 @@ def format_of(path: PathLike) -> tuple[str, bool]:
             "(each also with .gz), .parquet, .npy or, to read, .xlsx."
         )
     return found, is_gzipped
+
+
+def counting_order(name: str) -> str:
+    """A key that sorts names as people count: 2 before 10."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name)

@@ -62,6 +62,19 @@ class Gaps:
             values[column] = np.where(gaps, np.nan, values[column])
         return values, rejected
 
+    def after(self, rates: Floats, share: float) -> "Gaps":
+        """After a batch with these rates that is this share of all rows. A tree stays as it is."""
+        pairs = (
+            (j, float(self.rates.get(j, 0) * (1 - share) + rate * share))
+            for j, rate in enumerate(rates)
+        )
+        new = {j: rate for j, rate in pairs if rate}
+        trees = {
+            j: tree if isinstance(tree, Split) else new.get(j, 0.0)
+            for j, tree in self.trees.items()
+        }
+        return Gaps(trees | {j: rate for j, rate in new.items() if j not in trees}, new)
+
     def marginal(self, columns: list[int]) -> "Gaps":
         """For a subset of the columns. A tree that looks at any other becomes its overall rate."""
         new = {old: position for position, old in enumerate(columns)}

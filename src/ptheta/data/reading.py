@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -24,7 +24,7 @@ from ptheta.data.formats import format_of
 from ptheta.data.schema import match_name
 from ptheta.data.storage import Name, from_objects
 from ptheta.data.table import with_named_index
-from ptheta.data.text import Spelling, find_spelling, is_text, plain_text
+from ptheta.data.text import Spelling, find_spelling, is_text, plain_text, read_as
 
 _DECIMAL_COMMAS = Spelling("number", ".,")
 _MAYBE_THOUSANDS = r"^[+-]?[1-9]\d{0,2}(\.\d{3})+$"
@@ -57,14 +57,14 @@ def read(
 
 def read_as_wished(path: PathLike, encoding: str, wishes: Wishes) -> Any:
     kind, is_gzipped = format_of(path)
-    with _explained(path, kind, encoding):
+    with explained(path, kind, encoding):
         if kind == "npy":
             return _array(path)
         if kind == "parquet":
             import pyarrow.parquet
 
             table = pyarrow.parquet.read_table(Path(path).resolve(strict=True))
-            return with_named_index(_to_frame(table, dates_as_objects=True))
+            return frame_of_parquet(table)
         if kind == "xlsx":
             return _typed(Sheet(_sheet_columns(path)), path, wishes)
         text = _decoded(path, is_gzipped, encoding)
@@ -74,7 +74,7 @@ def read_as_wished(path: PathLike, encoding: str, wishes: Wishes) -> Any:
 
 
 def read_text(path: PathLike, encoding: str) -> str:
-    with _explained(path, "text", encoding):
+    with explained(path, "text", encoding):
         return _decoded(path, str(path).lower().endswith(".gz"), encoding)
 
 
@@ -83,7 +83,7 @@ def read_lines(path: PathLike, encoding: str) -> list[str]:
 
 
 @contextmanager
-def _explained(path: PathLike, kind: str, encoding: str) -> Iterator[None]:
+def explained(path: PathLike, kind: str, encoding: str) -> Iterator[None]:
     try:
         yield
     except PthetaError:
@@ -128,9 +128,11 @@ def _records(text: str, path: PathLike) -> pd.DataFrame:
 
 def _decoded(path: PathLike, is_gzipped: bool, encoding: str) -> str:
     data = sys.stdin.buffer.read() if str(path) == STANDARD_STREAM else Path(path).read_bytes()
-    text = io.TextIOWrapper(
-        io.BytesIO(gzip.decompress(data) if is_gzipped else data), encoding
-    ).read()
+    return decoded(gzip.decompress(data) if is_gzipped else data, encoding)
+
+
+def decoded(data: bytes, encoding: str) -> str:
+    text = io.TextIOWrapper(io.BytesIO(data), encoding).read()
     if "\0" in text:
         raise UnicodeError
     return text.removeprefix("\ufeff")
@@ -168,37 +170,92 @@ def _spelt(
         return None  # It stays text. The schema reports it, unless its type is declared.
 
 
-def _typed(sheet: Sheet, path: PathLike, wishes: Wishes) -> pd.DataFrame:
-    written = delimited.named(sheet, path)
-    names, columns = (
-        list(written),
-        {name: delimited.cleaned(text) for name, text in written.items()},
-    )
-    kept = set(
+class Types(NamedTuple):
+    """The spelling of each column that is not text; and those in which NA is a code, not a gap.
+
+    With None for those, each column shows that itself.
+    """
+
+    spellings: dict[str, Spelling]
+    coded: set[str] | None
+
+
+def _kept_as_text(names: list[str], wishes: Wishes) -> set[str]:
+    places = (
         range(len(names))
         if wishes.text is True
-        else (match_name(name, names) for name in wishes.text or ())
+        else {match_name(name, names) for name in wishes.text or ()}
     )
-    numbers = None
-    if sheet.separator == ";":
-        numbers = _number_spelling(
-            {
-                name: columns[name]
-                for at, name in enumerate(names)
-                if at not in kept or wishes.text is True
-            },
-            path,
+    return {name for at, name in enumerate(names) if at in places}
+
+
+def _values(
+    written: dict[str, pa.Array], separator: str, path: PathLike, wishes: Wishes
+) -> Iterator[tuple[str, pa.Array, Spelling]]:
+    """The columns that are to be read as values."""
+    kept, numbers = _kept_as_text(list(written), wishes), None
+    wanted = [
+        name for name in written if name not in kept or (wishes.text is True and separator == ";")
+    ]
+    columns = {name: delimited.cleaned(written[name]) for name in wanted}
+    if separator == ";":
+        numbers = _number_spelling(columns, path)
+    for name, text in columns.items():
+        if not (found := _spelt(text, name, numbers) if name not in kept or numbers else None):
+            continue
+        # Only the whole file tells 1.234 from 1,234, so such cells cannot travel as they are.
+        if (
+            found[1].pattern == ".,"
+            if name in kept
+            else not (wishes.keeps_spellings and found[1].is_personal)
+        ):
+            yield name, *found
+
+
+def types_of(written: dict[str, pa.Array], separator: str, path: PathLike, wishes: Wishes) -> Types:
+    """From some of a long file's rows."""
+    spellings = {name: own for name, _, own in _values(written, separator, path, wishes)}
+    return Types(
+        spellings, {name for name, text in written.items() if delimited.has_two_letter_codes(text)}
+    )
+
+
+def frame_of_text(written: dict[str, pa.Array], types: Types, wishes: Wishes) -> pd.DataFrame:
+    """Of some of a long file's rows."""
+    values = {
+        name: read_as(delimited.cleaned(written[name]), name, own)
+        for name, own in types.spellings.items()
+    }
+    return _frame(written, values, wishes, types.coded)
+
+
+def _typed(sheet: Sheet, path: PathLike, wishes: Wishes) -> pd.DataFrame:
+    written = delimited.named(sheet, path)
+    values = {name: own for name, own, _ in _values(written, sheet.separator, path, wishes)}
+    return _frame(written, values, wishes, None)
+
+
+def _frame(
+    written: dict[str, pa.Array],
+    values: dict[str, pa.Array],
+    wishes: Wishes,
+    coded: set[str] | None,
+) -> pd.DataFrame:
+    kept = _kept_as_text(list(written), wishes)
+
+    def column(name: str) -> pa.Array:
+        if name in values:
+            return plain_text(values[name]) if name in kept else values[name]
+        with_gap_words = not (name in kept and wishes.keeps_gap_words)
+        return delimited.cleaned(
+            written[name], with_gap_words, None if coded is None else name in coded
         )
-    for at, name in enumerate(names):
-        found = _spelt(columns[name], name, numbers) if at not in kept or numbers else None
-        if found and found[1].pattern == ".," and wishes.text is True:
-            # Only the whole file tells 1.234 from 1,234, so the cells cannot travel as they are.
-            columns[name] = plain_text(found[0])
-        elif at in kept:
-            columns[name] = delimited.cleaned(written[name], not wishes.keeps_gap_words)
-        elif found and not (wishes.keeps_spellings and found[1].is_personal):
-            columns[name] = found[0]
-    return _to_frame(pa.table(columns))
+
+    return _to_frame(pa.table({name: column(name) for name in written}))
+
+
+def frame_of_parquet(table: pa.Table) -> pd.DataFrame:
+    return with_named_index(_to_frame(table, dates_as_objects=True))
 
 
 def _number_spelling(columns: dict[str, pa.Array], path: PathLike) -> Spelling | None:

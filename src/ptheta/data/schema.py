@@ -124,6 +124,10 @@ class Schema:
     def pooled(self, values: Values) -> Values:
         return [column.pooled(own) for column, own in zip(self.columns, values, strict=True)]
 
+    def training_values(self, table: Table) -> Values:
+        """Of more rows like those that this schema was inferred from."""
+        return self.pooled(self.read(table, self.locate(table, "the model")))
+
     def write(self, values: Values, rng: np.random.Generator) -> list[Raw]:
         return [column.write(own, rng) for column, own in zip(self.columns, values, strict=True)]
 

@@ -19,7 +19,12 @@ from ptheta.data.storage import Name, Raw, Storage, as_arrow
 
 
 class Table:
-    """A user's table. Nothing is copied or converted until a column is asked for."""
+    """A user's table. Nothing is copied or converted until a column is asked for.
+
+    An excerpt of a table in parts has those as its `whole`.
+    """
+
+    whole: Any = None
 
     def __init__(self, data: Any) -> None:
         self.container, self.source = _recognise(data)
@@ -262,6 +267,10 @@ def _recognise(data: Any) -> tuple[str, Any]:
     if (name := type(data).__name__) in ("Sequences", "Corpus", "Images"):
         raise DataError(
             f"This takes a table, not {name}. `ptheta models` says what each model takes."
+        )
+    if name == "Parts" or hasattr(type(data), "__dask_graph__"):
+        raise DataError(
+            "This takes a table in memory, not one in parts. Give each part, or a sample."
         )
     if isinstance(data, str | PurePath):
         raise DataError(f"Expected a table, not a path. Use ptheta.read({str(data)!r}).")

@@ -243,6 +243,14 @@ def find_spelling(
     return None
 
 
+def read_as(text: pa.Array, name: object, spelling: Spelling) -> pa.Array:
+    """The values of cells that must all have this spelling."""
+    text = without_gap_words(text)
+    if (values := spelling.parse(text)).null_count > text.null_count:
+        raise _misfit_error(text, pc.and_(text.is_valid(), values.is_null()), name, spelling, False)
+    return values
+
+
 def _refuse_ambiguity(text: pa.Array, name: object, readings: list[pa.Array]) -> None:
     first = readings[0]
     for other in readings[1:]:

@@ -2,7 +2,9 @@
 
 import gzip
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import islice, starmap
 from typing import Any
 
 import numpy as np
@@ -10,11 +12,13 @@ import pyarrow as pa
 
 from ptheta.core.arrays import Array
 from ptheta.core.atomic import PathLike, check_writable, replacing
-from ptheta.core.errors import DataError, FileError
+from ptheta.core.errors import DataError, FileError, first_line
 from ptheta.core.progress import task
 from ptheta.core.threads import row_slices
 from ptheta.data import delimited
 from ptheta.data.formats import format_of
+from ptheta.data.parts.on_dask import is_in_parts, parts_of
+from ptheta.data.parts.parts import Spool
 from ptheta.data.storage import as_arrow
 from ptheta.data.table import Table, with_named_index
 from ptheta.data.text import is_text, plain_text
@@ -37,7 +41,7 @@ def write(data: Any, path: PathLike) -> None:
     """Write a table as CSV, TSV, JSON Lines (also gzipped), Parquet or .npy, by the path's ending.
 
     "-" is CSV on standard output. A file that is already there is replaced whole or not at all.
-    `Images` are written as by their `save`.
+    A table in parts is written part by part, and `Images` as by their `save`.
     """
     if type(data).__name__ == "Images":
         data.save(path)
@@ -46,29 +50,60 @@ def write(data: Any, path: PathLike) -> None:
 
 
 def write_table(data: Any, path: PathLike, marks_gap_words: bool) -> None:
-    kind, table = check_output(path), Table.of(with_named_index(data))
-    if not table.names:
-        raise DataError(f"Cannot write {path}: the table has no columns.")
-    names = [str(name) for name in table.names]
-    columns = [table.column(position) for position in range(len(names))]
+    kind, parts = check_output(path), parts_of(data) if is_in_parts(data) else None
+    sources = [data] if parts is None else [parts.collect()] if kind == "npy" else parts
+    tables = (_writable(source, path) for source in sources)
     opener = gzip.open if format_of(path)[1] else open
     with replacing(path) as draft, opener(draft, "wb") as file:
         if kind == "npy":
-            np.save(file, _matrix(table, columns))
+            np.save(file, _matrix(*next(tables)))
         elif kind == "parquet":
-            import pyarrow.parquet
-
-            arrays = [
-                raw if isinstance(raw, pa.DictionaryArray) else as_arrow(raw) for raw in columns
-            ]
-            pyarrow.parquet.write_table(pa.table(arrays, names=names), file)
+            _write_parquet(tables, file, path)
         else:
-            with task("Writing", table.n_rows) as advance:
-                for n_rows, block in _text_blocks(
-                    kind, names, [as_arrow(raw) for raw in columns], marks_gap_words
-                ):
-                    file.write(block)
-                    advance(n_rows)
+            with task("Writing", None if parts else Table.of(data).n_rows) as advance:
+                for number, (table, columns) in enumerate(tables):
+                    names, cells = list(map(str, table.names)), list(map(as_arrow, columns))
+                    blocks = _text_blocks(kind, names, cells, marks_gap_words)
+                    for n_rows, block in islice(blocks, number > 0 and kind != "jsonl", None):
+                        file.write(block)
+                        advance(n_rows)
+
+
+def _writable(data: Any, path: PathLike) -> tuple[Table, list[Any]]:
+    if not (table := Table.of(with_named_index(data))).names:
+        raise DataError(f"Cannot write {path}: the table has no columns.")
+    return table, [table.column(position) for position in range(len(table.names))]
+
+
+def _write_parquet(tables: Iterator[tuple[Table, list[Any]]], file: Any, path: PathLike) -> None:
+    """Parts may differ in their types, as when the first has only whole numbers, or only gaps. So
+    several are set aside until the types that hold them all are known.
+    """
+    import pyarrow.parquet
+
+    def converted(table: Table, columns: list[Any]) -> pa.Table:
+        arrays = [raw if isinstance(raw, pa.DictionaryArray) else as_arrow(raw) for raw in columns]
+        return pa.table(arrays, names=list(map(str, table.names)))
+
+    spool, schemas = Spool(), []
+    pieces: list[Callable[[], pa.Table]] = []
+    for own in starmap(converted, tables):
+        is_blank = [column.null_count == len(column) for column in own.columns]
+        fields = zip(own.schema, is_blank, strict=True)
+        schemas.append(
+            pa.schema(field.with_type(pa.null()) if blank else field for field, blank in fields)
+        )
+        pieces.append(spool.add(own) if pieces else partial(own.slice, 0))
+    try:
+        fields = zip(
+            pa.unify_schemas(schemas, promote_options="permissive"), pieces[0]().schema, strict=True
+        )
+        schema = pa.schema(first if field.type == pa.null() else field for field, first in fields)
+        with pyarrow.parquet.ParquetWriter(file, schema) as writer:
+            for piece in pieces:
+                writer.write_table(piece().cast(schema))
+    except (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError) as error:
+        raise DataError(f"Cannot write {path}: {first_line(error)}. Write CSV instead.") from error
 
 
 def write_lines(lines: list[str], path: PathLike) -> None:

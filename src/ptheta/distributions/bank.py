@@ -71,6 +71,10 @@ class Bank(ABC):
     def updated(self, statistics: Statistics) -> Self:
         """The bank that the statistics make most probable."""
 
+    def centred(self, statistics: Statistics) -> Statistics:
+        """The statistics that gave this bank, as this bank itself would have taken them."""
+        return statistics
+
     @abstractmethod
     def draw(self, components: Ints, rng: np.random.Generator) -> Any:
         """One row from each of the components listed."""

@@ -317,6 +317,19 @@ class Normal(Distribution):
                 covariances = np.average(covariances, axis=1, weights=counts)
         return type(self)(self.means + shifts, covariances, self.covariance_type, self.prior)
 
+    def centred(self, statistics: Statistics) -> Statistics:
+        moments, d = statistics[0].copy(), self.n_columns
+        if self.correlated:
+            sums = moments[:, d, :d]
+            moments[:, :d, :d] -= (
+                sums[:, :, None] * sums[:, None] / (moments[:, d:, d:] + TINY_COUNT)
+            )
+            moments[:, d, :d] = moments[:, :d, d] = 0.0
+        else:
+            moments[2] -= moments[1] ** 2 / (moments[0] + TINY_COUNT)
+            moments[1] = 0.0
+        return moments, statistics[1]
+
     def before_rounding(self, statistics: Statistics) -> Self:
         """Take the jitter that these statistics saw back out of the covariances."""
         moments, jitter = statistics

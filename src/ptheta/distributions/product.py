@@ -55,6 +55,10 @@ class Product(Bank):
         parts: dict[str, Any] = {name: part.updated(own) for (name, part), own in pairs}
         return replace(self, **parts)
 
+    def centred(self, statistics: Statistics) -> Statistics:
+        pairs = zip(self._parts(), statistics, strict=True)
+        return tuple(part.centred(own) for (_, part), own in pairs)
+
     def before_rounding(self, statistics: Statistics) -> Self:
         own = dict(zip(dict(self._parts()), statistics, strict=True))
         return replace(self, numbers=self.numbers and self.numbers.before_rounding(own["numbers"]))

@@ -20,17 +20,18 @@ class AdamW:
             "steps": [parameter.new_zeros(()) for parameter in parameters],
         }
 
-    def step(self, loss: Tensor, parameters: Sequence[Tensor], learning_rate: float) -> None:
-        """Move those of these parameters that the loss depends on."""
-        gradients = torch.autograd.grad(loss, parameters, allow_unused=True)
-        used = [at for at, gradient in enumerate(gradients) if gradient is not None]
+    def step(
+        self, gradients: Sequence[Tensor | None], parameters: Sequence[Tensor], learning_rate: float
+    ) -> None:
+        """Move those of these parameters that have a gradient."""
+        used = {at: gradient for at, gradient in enumerate(gradients) if gradient is not None}
         places = [self._places[id(parameters[at])] for at in used]
         means, squares, steps = ([own[at] for at in places] for own in self.state.values())
         with torch.no_grad():
             adamw(
                 [parameters[at] for at in used],
                 # The fused kernel reads every tensor as if it were contiguous.
-                [gradients[at].contiguous() for at in used],
+                [gradient.contiguous() for gradient in used.values()],
                 means,
                 squares,
                 [],

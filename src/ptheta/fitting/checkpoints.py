@@ -1,22 +1,17 @@
 """A gradient fit's state in a file, from which it can go on."""
 
-import hashlib
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from ptheta.core.arrays import Array, Floats
-from ptheta.core.atomic import check_writable
-from ptheta.core.errors import ModelFileError
-from ptheta.core.model_file import read_model_file, write_model_file
 from ptheta.core.progress import tell
-from ptheta.core.records import from_json, to_json
 from ptheta.fitting.adamw import AdamW
+from ptheta.fitting.journal import StateFile, fingerprint
 from ptheta.fitting.plan import History, Plan
+from ptheta.fitting.team import Team
 
 
 @dataclass
@@ -29,12 +24,12 @@ class State:
 
 
 class Checkpoint:
-    """Holds weights and a hash of the data, never rows."""
+    """Of a team, the first process alone reads and writes it."""
 
-    def __init__(self, plan: Plan, data: Array, weights: Floats | None, network: nn.Module) -> None:
+    def __init__(
+        self, plan: Plan, data: Array, weights: Floats | None, network: nn.Module, team: Team
+    ) -> None:
         assert plan.checkpoint
-        self._path = Path(plan.checkpoint)
-        check_writable(self._path)
         shapes = [tuple(tensor.shape) for tensor in network.state_dict().values()]
         settings = (
             plan.steps,
@@ -45,47 +40,32 @@ class Checkpoint:
             plan.identity,
             shapes,
         )
-        digest = hashlib.sha256(repr(settings).encode())
-        for array in data, np.empty(0) if weights is None else weights:
-            digest.update(np.ascontiguousarray(array).data)
-        self._run = digest.hexdigest()
-
-    def save(
-        self,
-        state: State,
-        network: nn.Module,
-        averaged: nn.Module,
-        optimiser: AdamW,
-    ) -> None:
-        tensors = [
-            state.best,
-            network.state_dict(),
-            averaged.state_dict(),
-            optimiser.state,
-        ]
-        content = [state.seed, state.step, state.seconds, state.history, *map(_converted, tensors)]
-        arrays: dict[str, Array] = {}
-        write_model_file(
-            self._path, {"checkpoint": self._run, "state": to_json(content, arrays)}, arrays
+        self._team = team
+        self._file = (
+            None
+            if team.rank
+            else StateFile(plan.checkpoint, fingerprint(settings, [data, weights]))
         )
 
-    def restore(self, network: nn.Module, averaged: nn.Module, optimiser: AdamW) -> State | None:
-        if not self._path.exists():
-            return None
-        header, arrays = read_model_file(self._path)
-        if header.get("checkpoint") != self._run:
-            raise ModelFileError(
-                f"{self._path} is not a checkpoint of this data and these settings. Give another "
-                "path, or delete it to start afresh."
+    def save(self, state: State, network: nn.Module, averaged: nn.Module, optimiser: AdamW) -> None:
+        tensors = [state.best, network.state_dict(), averaged.state_dict(), optimiser.state]
+        if self._file:
+            self._file.write(
+                [state.seed, state.step, state.seconds, state.history, *map(_converted, tensors)]
             )
-        seed, step, seconds, history, *tensors = from_json(header["state"], arrays)
+
+    def restore(self, network: nn.Module, averaged: nn.Module, optimiser: AdamW) -> State | None:
+        if not (content := self._team.shared(self._file and self._file.read())):
+            return None
+        seed, step, seconds, history, *tensors = content
         best, latest, mean, moments = map(_converted, tensors)
         network.load_state_dict(latest)
         averaged.load_state_dict(mean)
         for name, own in optimiser.state.items():
             for tensor, saved in zip(own, moments[name], strict=True):
                 tensor.copy_(saved)
-        tell(f"Resuming from step {step} of {self._path}.")
+        if self._file:
+            tell(f"Resuming from step {step} of {self._file.path}.")
         return State(seed, best, step, seconds, history)
 
 

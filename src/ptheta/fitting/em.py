@@ -1,7 +1,7 @@
 """The one EM loop, and the executor that runs its passes on threads."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, Protocol, Self, TypeVar
 
@@ -32,6 +32,9 @@ Parameters = TypeVar("Parameters", bound=Fittable)
 
 class Executor(Protocol):
     """Holds the data, and decides where each chunk of a pass is worked on."""
+
+    @property
+    def total_weight(self) -> float: ...
 
     def expect(self, parameters: Fittable) -> Expectation:
         """The statistics of all the data, and its log likelihood for each unit of weight."""
@@ -82,13 +85,19 @@ def run_em(
     max_iter: int,
     tol: float,
     advance: Advance | None = None,
+    keep: Callable[[Run[Parameters]], None] | None = None,
 ) -> Run[Parameters]:
-    """Go on until a step gains less than `tol`, or the run has `max_iter` steps in all."""
+    """Go on until a step gains less than `tol`, or the run has `max_iter` steps in all.
+
+    `keep` is given the run after each step.
+    """
     parameters, history, statistics = run.parameters, list(run.history), run.statistics
     while len(history) < max_iter and not _has_converged(history, tol):
         log_likelihood, statistics = executor.expect(parameters)
         parameters = parameters.maximise(statistics)
         history.append(log_likelihood)
+        if keep:
+            keep(Run(parameters, tuple(history), _has_converged(history, tol), statistics))
         if advance:
             advance(1)
     return Run(parameters, tuple(history), _has_converged(history, tol), statistics)

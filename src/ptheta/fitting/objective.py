@@ -20,9 +20,13 @@ class Turn(NamedTuple):
 
 
 class Objective(nn.Module, ABC):
-    """`progress` is the share of the run that is over."""
+    """`progress` is the share of the run that is over.
+
+    One that `tolerates_half` has no likelihood to harm, and takes its steps in bfloat16 on a GPU.
+    """
 
     progress = 0.0
+    tolerates_half = False
 
     @abstractmethod
     def turns(self) -> list[Turn]:

@@ -1,10 +1,11 @@
-"""The one gradient trainer: batches, validation, early stopping, checkpoints and devices."""
+"""The one gradient trainer: batches, validation, early stopping, checkpoints, devices, teams."""
 
 import copy
 import math
+import os
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -17,8 +18,10 @@ from ptheta.core.errors import DataError, SettingError, first_line
 from ptheta.core.progress import task, tell
 from ptheta.fitting.adamw import AdamW
 from ptheta.fitting.checkpoints import Checkpoint, State
+from ptheta.fitting.journal import fingerprint
 from ptheta.fitting.objective import Objective
 from ptheta.fitting.plan import History, Plan
+from ptheta.fitting.team import Team
 
 _CHECKS = 16
 _MOST_RECOVERIES = 10
@@ -39,6 +42,8 @@ def resolve_device(name: str) -> torch.device:
         device = torch.device(
             ("cuda" if torch.cuda.is_available() else "cpu") if name == "auto" else name
         )
+        if device.type == "cuda" and device.index is None and "LOCAL_RANK" in os.environ:
+            torch.cuda.set_device(device := torch.device("cuda", int(os.environ["LOCAL_RANK"])))
         torch.empty(0, device=device)
     except (RuntimeError, AssertionError, TypeError, ImportError) as error:
         raise SettingError(
@@ -65,6 +70,22 @@ def train(
         return _Run(network, data, weights, plan, seed).finish()
 
 
+def _home_of(data: Array, device: torch.device) -> torch.device:
+    """The device, unless the rows would take more than half of its free memory."""
+    is_too_large = device.type == "cuda" and 2 * data.nbytes > torch.cuda.mem_get_info(device)[0]
+    return torch.device("cpu") if is_too_large else device
+
+
+def _has_quick_halves(device: torch.device) -> bool:
+    return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+
+
+def _check_same_data(team: Team, data: Array, plan: Plan) -> None:
+    own = fingerprint((data.shape, plan.identity), [data[:: 1 + len(data) // 100]])
+    if team.sums(team.shared(own) != own)[0]:
+        raise DataError("Under torchrun, every process must fit the same model to the same data.")
+
+
 def _weights_of(network: nn.Module) -> dict[str, Tensor]:
     return {name: tensor.detach().clone() for name, tensor in network.state_dict().items()}
 
@@ -74,14 +95,19 @@ class _Run:
         self, network: Objective, data: Array, weights: Floats | None, plan: Plan, seed: int
     ) -> None:
         self.plan, self.weights, device = plan, weights, resolve_device(plan.device)
-        self.data = torch.as_tensor(data, device=device)
+        self.team, self.device = Team(), device
+        if self.team.size > 1:
+            _check_same_data(self.team, data, plan)
+            network.load_state_dict(self.team.shared(network.state_dict()))
+        self.data = torch.as_tensor(data, device=_home_of(data, device))
+        self.is_in_halves = network.tolerates_half and _has_quick_halves(device)
         self.network = network.to(device)
         self.averaged = copy.deepcopy(self.network).requires_grad_(False)
         self.optimiser = AdamW(self.network, plan)
         self.turns = self.network.turns()
         self.means, self.latest = list(self.averaged.parameters()), list(network.parameters())
-        self.state = State(seed, best=_weights_of(network))
-        self.checkpoint = plan.checkpoint and Checkpoint(plan, data, weights, network)
+        self.state = State(self.team.shared(seed), best=_weights_of(network))
+        self.checkpoint = plan.checkpoint and Checkpoint(plan, data, weights, network, self.team)
         if self.checkpoint:
             self.state = (
                 self.checkpoint.restore(self.network, self.averaged, self.optimiser) or self.state
@@ -89,7 +115,9 @@ class _Run:
         order = np.random.default_rng([self.state.seed, 0]).permutation(len(data))
         n_held_out = min(int(len(data) * plan.validation_fraction), plan.most_validation_rows)
         self.validation, self.training = order[:n_held_out], order[n_held_out:]
-        self.batch_size = min(plan.batch_size, len(self.training))
+        self.batch_size = min(max(plan.batch_size, self.team.size), len(self.training))
+        if self.batch_size < self.team.size:
+            raise DataError(f"{self.team.size} processes need at least as many training rows.")
         self.epoch: tuple[int, Ints] = -1, self.training
 
     def finish(self) -> Trained:
@@ -103,6 +131,8 @@ class _Run:
             stopped = "no improvement" if self._has_stalled() else stopped
         except KeyboardInterrupt:
             stopped = "interrupted"
+            if self.team.size > 1:
+                raise  # The others may be anywhere in their step.
             self._check(math.nan)
             tell(f"Interrupted at step {state.step}; the best weights so far are kept.")
         self.network.load_state_dict(state.best)
@@ -122,6 +152,8 @@ class _Run:
         while (progress := self._progress()) < 1 and not self._has_stalled():
             losses.append(self._step(progress))
             state.seconds = time.perf_counter() - started
+            if self.plan.time_budget:
+                state.seconds = self.team.sums(state.seconds / self.team.size)[0]
             if int(self._progress() * _CHECKS) > int(progress * _CHECKS):
                 self._check(
                     float(np.mean([loss for loss in losses if math.isfinite(loss)] or math.nan))
@@ -133,23 +165,32 @@ class _Run:
 
     def _step(self, progress: float) -> float:
         state, self.network.progress = self.state, progress
-        rows, rng = self._rows(self._batch()), np.random.default_rng([state.seed, 2, state.step])
+        # A team shares out the batch that one process would take.
+        team = self.team
+        rows = self._rows(self._batch()[team.rank :: team.size])
+        rng = np.random.default_rng([state.seed, 2 + team.rank, state.step])
         state.step += 1
         pace = min(1.0, state.step / _WARM_UP_STEPS, (1 - progress) / _COOLING)
         rate = self.plan.learning_rate * pace / 2**state.history.n_recoveries
         for turn in self.turns:
-            loss = turn.loss(rows, rng)
-            if not math.isfinite(value := loss.item()):
+            with (
+                torch.autocast(self.device.type, torch.bfloat16)
+                if self.is_in_halves
+                else nullcontext()
+            ):
+                loss = turn.loss(rows, rng)
+            loss = loss if team.size == 1 else loss * (len(rows) / self.batch_size)
+            if not math.isfinite(value := team.sums(loss.item())[0]):
                 self._recover()
                 return value
-            self.optimiser.step(loss, turn.parameters, rate)
+            self.optimiser.step(team.gradients(loss, turn.parameters), turn.parameters, rate)
         with torch.no_grad():
             for mean, latest in zip(self.means, self.latest, strict=True):
                 mean.lerp_(latest, 1 / (1 + _AVERAGED * state.step))
         return value
 
     def _rows(self, indices: Ints) -> Tensor:
-        return self.data[torch.as_tensor(indices, device=self.data.device)]
+        return self.data[torch.as_tensor(indices, device=self.data.device)].to(self.device)
 
     def _batch(self) -> Ints:
         """Each epoch has its own seed, so a resumed run sees the batches of an unbroken one."""
@@ -184,7 +225,10 @@ class _Run:
         spare = self.training[: self.plan.most_validation_rows]
         rows = self.validation if len(self.validation) else spare
         weights = None if self.weights is None else self.weights[rows]
-        measures = self.averaged.judge(self._rows(rows), weights, self.batch_size)
+        is_judge = not self.team.rank
+        measures = self.team.shared(
+            is_judge and self.averaged.judge(self._rows(rows), weights, self.batch_size)
+        )
         loss = measures.pop("loss")
         if loss < min(
             (past for past in history.validation_loss if math.isfinite(past)), default=math.inf

@@ -67,7 +67,7 @@ def frechet_distance(first: Floats, second: Floats) -> float:
 
     def root(points: Floats) -> Floats:
         centred = (points - points.mean(axis=0)) / np.sqrt(max(len(points) - 1, 1))
-        return np.linalg.qr(centred, mode="r")
+        return np.asarray(np.linalg.qr(centred, mode="r"))
 
     one, other = root(first), root(second)
     shared = np.linalg.svd(one @ other.T, compute_uv=False).sum()

@@ -2,9 +2,10 @@
 
 import html
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import wraps
+from numbers import Real
 from typing import Any, ClassVar, Literal, Self, TypeVar, cast
 
 import numpy as np
@@ -14,13 +15,30 @@ from sklearn.exceptions import NotFittedError
 
 from ptheta.core.arrays import Array, Floats
 from ptheta.core.atomic import PathLike
-from ptheta.core.errors import DataError, UnsupportedError
+from ptheta.core.errors import DataError, SettingError, UnsupportedError
 from ptheta.core.model_file import write_model_file
 from ptheta.core.records import from_json, stored, to_json
-from ptheta.core.settings import Seed, check_weights
+from ptheta.core.settings import Seed, check_count, check_weights, generator
 from ptheta.data.gaps import Gaps
+from ptheta.data.parts.on_dask import DaskParts, is_in_parts, parts_of
+from ptheta.data.parts.parts import Parts
 from ptheta.data.schema import Schema
+from ptheta.fitting.journal import Journal
+from ptheta.models import in_parts
 from ptheta.models.summary import column_records
+
+_SAMPLED_AT_ONCE = 2**21
+_FREE_ON_RESUMING = (
+    "checkpoint",
+    "device",
+    "n_jobs",
+    "time_budget",
+    "max_iter",
+    "tol",
+    "verbose",
+    "n_annealing_steps",
+    "n_score_draws",
+)
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -106,13 +124,67 @@ class Model(BaseEstimator, ABC):
         return total / weight
 
     def _total_score(self, X: Any, sample_weight: Any) -> tuple[float, float]:
-        scores = self.score_samples(X)
+        if (parts := self._in_parts(X)) is not None and sample_weight is None:
+            sums = in_parts.applied(self, "score_samples", parts).map(_sum_and_count)
+            if (found := sums.reduce(np.add))[1]:
+                return float(found[0]), float(found[1])
+        scores = np.asarray(self.score_samples(X))
         if not len(scores):
             raise DataError("There are no rows to score.")
         weights = check_weights(sample_weight, len(scores))
         if weights is None:
             return float(scores.sum()), len(scores)
         return float((weights[weights > 0] * scores[weights > 0]).sum()), float(weights.sum())
+
+    def _in_parts(self, X: Any) -> Parts | None:
+        """X as parts that this model can take one by one, if it is such data."""
+        return parts_of(X) if is_in_parts(X) else None
+
+    def sample_in_parts(
+        self,
+        n: int,
+        *,
+        size: int | None = None,
+        dask: bool = False,
+        random_state: Seed = None,
+        **options: Any,
+    ) -> Any:
+        """`n` samples in parts of `size`, which are drawn only when they are asked for.
+
+        With `dask` they are a Dask frame, array or bag. The `options` are those of `sample`.
+        """
+        self._require_fitted()
+        if options.get("given") is not None and not isinstance(options["given"], Mapping):
+            raise SettingError("Samples in parts take one mapping of conditions for all.")
+        size = self._part_size() if size is None else check_count("size", size)
+        parts = in_parts.sampled(self, check_count("n", n, least=0), size, random_state, options)
+        return DaskParts.of(parts).presented() if dask else parts
+
+    def _part_size(self) -> int:
+        if self.data_kind_ not in ("table", "images"):
+            return 10_000
+        # A multiple of this shares out evenly among up to 12 classes.
+        size, even = max(_SAMPLED_AT_ONCE // self.n_features_in_, 16), 27_720
+        return size // even * even or size
+
+    def _numbering_from(self, n_before: int) -> Self:
+        """A copy whose samples get the keys that follow so many."""
+        return self
+
+    def _generator(self) -> np.random.Generator:
+        return generator(self.random_state)
+
+    def _identity(self) -> str:
+        """The arguments that a checkpoint must share."""
+        kept = {
+            name: value
+            for name, value in self.get_params().items()
+            if name not in _FREE_ON_RESUMING and isinstance(value, str | Real | Sequence)
+        }
+        return f"{type(self).__name__}{kept}"
+
+    def _journal(self, arrays: Iterable[Array | None], n_rows: float = 0) -> Journal:
+        return Journal(getattr(self, "checkpoint", None), (self._identity(), n_rows), arrays)
 
     def save(self, path: PathLike) -> None:
         """Write the model to one file, which `ptheta.load` opens. It holds no training rows."""
@@ -129,7 +201,7 @@ class Model(BaseEstimator, ABC):
         return {
             name: _plain(value)
             for name, value in self.get_params(deep=False).items()
-            if name not in self._unsaved_arguments
+            if name not in (*self._unsaved_arguments, "checkpoint")
             and not isinstance(value, np.random.Generator | np.random.RandomState)
         }
 
@@ -142,6 +214,8 @@ class Model(BaseEstimator, ABC):
         super().__init_subclass__(**options)
         if cls.__module__.startswith("ptheta."):
             _class_named[cls.__name__] = cls
+            for name in set(in_parts.BY_PARTS) & set(vars(cls)):
+                setattr(cls, name, in_parts.by_parts(vars(cls)[name]))
 
     @classmethod
     def _restore(cls, saved: "Saved") -> Self:
@@ -236,6 +310,10 @@ class Saved:
         model = _class_named[self.name]._restore(self)
         model._require_fitted()
         return model
+
+
+def _sum_and_count(scores: Floats) -> Floats:
+    return np.array([scores.sum(), len(scores)])
 
 
 def _plain(argument: Any) -> Any:

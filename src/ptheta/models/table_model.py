@@ -1,7 +1,10 @@
 """The interface of every model of tables. A family supplies only the mathematics, on values."""
 
+import copy
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import PurePath
 from typing import Any, Self
 
 import numpy as np
@@ -15,13 +18,19 @@ from ptheta.core.progress import tell
 from ptheta.core.settings import Seed, check_count, check_weights, generator
 from ptheta.core.threads import row_slices
 from ptheta.data import conditions
-from ptheta.data.columns import Numbers, is_learned
+from ptheta.data.columns import Identifier, Numbers, is_learned
 from ptheta.data.conditions import Allowed
 from ptheta.data.images.images import is_images
+from ptheta.data.inference import ColumnTypes
 from ptheta.data.masks import read_mask
+from ptheta.data.parts import files
+from ptheta.data.parts.excerpt import counted_in_all, standing_in
+from ptheta.data.parts.on_dask import is_dask, is_in_parts, parts_of, with_columns
+from ptheta.data.parts.parts import Parts
 from ptheta.data.schema import Schema, Values, find_column, joined_rows, take_rows
 from ptheta.data.storage import Name, Storage
 from ptheta.data.table import Table, assemble
+from ptheta.data.text import is_text
 from ptheta.models.conditional import Conditional
 from ptheta.models.contract import Model, or_images
 
@@ -32,6 +41,8 @@ _LEAST_NEURAL_ROWS = 250
 
 
 class TableModel(Model):
+    column_types: ColumnTypes
+
     @abstractmethod
     def _learn(self, table: Table, weights: Floats | None, rng: np.random.Generator) -> None:
         """Set `schema_`, `gaps_` and the parameters. Every weight is positive."""
@@ -66,14 +77,16 @@ class TableModel(Model):
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Learn the distribution of a 2-D array or a pandas, polars or Arrow frame.
 
-        `y` is ignored. Most models also take `Images`.
+        `y` is ignored. Most models also take `Images`. A path, `ptheta.scan` or a Dask collection
+        is read in parts; `sample_weight` is then the name of a column.
         """
         if is_images(X):
             return self._fit_images(X, sample_weight)
-        table, weights = weighted_table(X, sample_weight)
+        table, weights = weighted_table(X, sample_weight, levels_among(self.column_types))
         earlier = self.__dict__.pop("images_", None)
         try:
-            self._learn(table, weights, generator(self.random_state))
+            with counted_in_all(table):
+                self._learn(table, weights, self._generator())
         except BaseException:
             self.__dict__.update({"images_": earlier} if earlier else {})
             raise
@@ -296,6 +309,23 @@ class TableModel(Model):
         )
         return np.subtract(whole[:, None], rest, where=rest > -np.inf, out=np.zeros_like(rest))
 
+    def _in_parts(self, X: Any) -> Parts | None:
+        if isinstance(X, str | PurePath) and self.data_kind_ == "table":
+            text = [own.name for own in self.schema_.columns if is_text(own.storage.type)]
+            return files.scan(X, text_columns=text)
+        return super()._in_parts(X)
+
+    def _numbering_from(self, n_before: int) -> Self:
+        if self.data_kind_ != "table":
+            return self
+        later, columns = copy.copy(self), self.schema_.columns
+        moved = (
+            replace(own, first=own.first + n_before) if isinstance(own, Identifier) else own
+            for own in columns
+        )
+        later.schema_ = replace(self.schema_, columns=tuple(moved))
+        return later
+
     def _require_columns(self) -> None:
         """Refuse, if what was fitted has no columns of its own to describe."""
 
@@ -350,8 +380,31 @@ class TableModel(Model):
         return tags
 
 
-def weighted_table(X: Any, sample_weight: Any) -> tuple[Table, Floats | None]:
+def levels_among(kinds: ColumnTypes) -> list[Name]:
+    """The columns that are declared categorical."""
+    return (
+        [name for name, kind in kinds.items() if kind == "categorical"]
+        if isinstance(kinds, Mapping)
+        else []
+    )
+
+
+def in_memory(X: Any, sample_weight: Any, declared: Sequence[Name]) -> tuple[Any, Any]:
+    """As they are; or, for a path or data in parts, an excerpt with its weights."""
+    if isinstance(X, str | PurePath):
+        X = files.scan(X)
+    if is_dask(sample_weight):
+        X, (sample_weight,) = with_columns(X, {"(weight)": sample_weight})
+    return (
+        standing_in(parts_of(X), sample_weight, declared) if is_in_parts(X) else (X, sample_weight)
+    )
+
+
+def weighted_table(
+    X: Any, sample_weight: Any, declared: Sequence[Name] = ()
+) -> tuple[Table, Floats | None]:
     """Training data without its rows of zero weight."""
+    X, sample_weight = in_memory(X, sample_weight, declared)
     table = Table.of(X)
     table.require_cells()
     weights = check_weights(sample_weight, table.n_rows)

@@ -19,11 +19,12 @@ from ptheta.core.errors import DataError, first_line
 from ptheta.core.progress import muted, task
 from ptheta.core.settings import Seed, generator
 from ptheta.data.inference import ColumnTypes, kinds_by_name
+from ptheta.data.parts.excerpt import counted_in_all
 from ptheta.data.storage import Name
 from ptheta.data.table import Table
 from ptheta.fitting.plan import History
 from ptheta.fitting.sizing import bounded, held_out_folds, mean_and_error
-from ptheta.models.table_model import TableModel, weighted_table
+from ptheta.models.table_model import TableModel, levels_among, weighted_table
 
 Folds = list[tuple[Ints, Ints]]
 
@@ -92,11 +93,14 @@ class _Contest:
         column_types: ColumnTypes,
         random_state: Seed,
     ) -> None:
-        self.table, self._weights = weighted_table(data, sample_weight)
+        self.table, self._weights = weighted_table(
+            data, sample_weight, [*levels_among(column_types), target]
+        )
         self._rng = generator(random_state)
         self._seed = None if random_state is None else int(self._rng.integers(2**31))
         self._column_types = kinds_by_name(self.table, column_types)
-        self.goal = goal_of(self.table, target, self._column_types, self._weights)
+        with counted_in_all(self.table):
+            self.goal = goal_of(self.table, target, self._column_types, self._weights)
         self._schema = self.goal.schema
         # Every candidate leaves out the same columns, however few rows it sees.
         identifiers = {

@@ -8,10 +8,13 @@ from ptheta.api.evaluation.sequences import evaluate_sequences
 from ptheta.api.evaluation.tables import evaluate_table
 from ptheta.api.evaluation.topics import evaluate_topics
 from ptheta.core.errors import SettingError, UnsupportedError
+from ptheta.core.progress import tell
 from ptheta.core.settings import Seed
 from ptheta.data.documents.corpus import Corpus
 from ptheta.data.images.images import is_images
 from ptheta.data.inference import ColumnTypes
+from ptheta.data.parts.excerpt import excerpt
+from ptheta.data.parts.on_dask import is_in_parts, parts_of
 from ptheta.data.sequences.sequences import Sequences
 from ptheta.data.storage import Name
 from ptheta.models.grammars.pcfg import PCFG
@@ -50,6 +53,10 @@ def evaluate(
         return evaluate_images(real, synthetic, holdout, features, show_data, random_state)
     if features is not None or is_images(synthetic) or getattr(model, "images_", None):
         raise SettingError("Images, their models and features need real images beside them.")
+    if is_in_parts(real) and isinstance(model, LDA | SequenceModel):
+        raise UnsupportedError(
+            "evaluate takes sequences and documents in memory. Give it a sample."
+        )
     if isinstance(model, LDA):
         return evaluate_topics(real, synthetic, holdout, show_data)
     if isinstance(real, Corpus) or isinstance(model, PCFG):
@@ -61,4 +68,14 @@ def evaluate(
             real, synthetic, holdout, target, column_types, show_data, random_state
         )
     refuse_ambiguous(real)
+    real, synthetic, holdout = map(_sampled, (real, synthetic, holdout))
     return evaluate_table(real, synthetic, holdout, target, column_types, show_data, random_state)
+
+
+def _sampled(data: Any) -> Any:
+    if not is_in_parts(data):
+        return data
+    table, sizes, _ = excerpt(parts_of(data))
+    if table.n_rows < sum(sizes):
+        tell(f"Only {table.n_rows:,} of {sum(sizes):,} rows are compared, so copies may be missed.")
+    return table.source

@@ -24,7 +24,7 @@ from ptheta.models.sequences.columns import step_schema
 from ptheta.models.sequences.hidden.hmm import HMM
 from ptheta.models.sequences.steps import Spans, Steps
 from ptheta.models.summary import column_records
-from ptheta.report.records import Bars, Dynamics, Trace
+from ptheta.report.records import Bars, Dynamics, Report, Trace
 
 _WINDOW_CELLS = 12
 _MOST_WINDOWS = 50_000
@@ -85,6 +85,7 @@ def evaluate_sequences(
     assert windows[0] is not None
     kinds = dict.fromkeys(windows[0].attrs["levels"], "categorical")
     report = evaluate_table(windows[0], windows[1], windows[2], None, kinds, False, rng).report
+    assert isinstance(report, Report)
     names = {str(name) for name in schema.names}
     return Evaluation(
         replace(

@@ -2,6 +2,8 @@
 
 import copy
 from collections.abc import Collection, Iterable
+from dataclasses import replace
+from functools import partial
 from numbers import Integral, Real
 from pathlib import PurePath
 from typing import Any
@@ -14,6 +16,7 @@ from ptheta.core.errors import DataError, SettingError, listed
 from ptheta.core.threads import row_slices
 from ptheta.data.documents.counting import Tokenizer, count_words
 from ptheta.data.documents.stop_words import usual_stop_words
+from ptheta.data.parts.on_dask import is_in_parts, parts_of
 from ptheta.data.schema import find_column
 from ptheta.data.sequences.forms import is_frame
 from ptheta.data.storage import Name, as_arrow
@@ -42,6 +45,17 @@ class Corpus:
     >>> corpus.vocabulary.tolist()
     ['cat', 'mat', 'sat', '喜欢', '晒太阳']
     """
+
+    # The documents that hold each word, where the counts are not those of all.
+    _documents: Floats | None = None
+
+    def __new__(cls, data: Any = None, text: Name = None, **options: Any) -> Any:
+        """Data in parts stays so, with each part made a `Corpus`."""
+        if not is_in_parts(data):
+            return super().__new__(cls)
+        if (parts := parts_of(data)).kind == "documents":
+            return parts
+        return replace(parts.map(partial(cls, text=text, **options)), kind="documents")
 
     def __init__(
         self,
@@ -92,8 +106,8 @@ class Corpus:
             self.kind, self.is_named = "texts" if are_texts else "tokens", True
         self.vocabulary, self.stop_words = np.array(words, object), self._stop_words(stop_words)
         self.ids: Any = range(1, len(self) + 1)
-        self._is_usual_most = max_df == "auto"
-        self._limits = self._limit("min_df", min_df, 2), self._limit("max_df", max_df, 0.5)
+        self._given_limits = min_df, max_df
+        self._set_limits(len(self))
         if not (kept := np.array([word not in self.stop_words for word in words], bool)).all():
             self.counts, self.vocabulary = self.counts[:, kept], self.vocabulary[kept]
 
@@ -108,10 +122,21 @@ class Corpus:
             )
         return usual_stop_words() if self.kind == "texts" or given == "english" else frozenset()
 
-    def _limit(self, name: str, given: Any, usual: float) -> float | None:
+    def _set_limits(self, n: int) -> None:
+        least, most = self._given_limits
+        self._limits = self._limit("min_df", least, 2, n), self._limit("max_df", most, 0.5, n)
+
+    def standing_for(self, n: int, documents: Any) -> "Corpus":
+        """With the words and limits of `n` documents; a series says how many hold each word."""
+        whole = copy.copy(self)
+        whole.vocabulary, whole._documents = documents.index.to_numpy(object), documents.to_numpy()
+        whole._set_limits(n)
+        return whole
+
+    def _limit(self, name: str, given: Any, usual: float, n: int) -> float | None:
         """In documents."""
         if given == "auto":
-            given = usual if self.kind == "texts" and len(self) >= _DOCUMENTS_TO_PRUNE else None
+            given = usual if self.kind == "texts" and n >= _DOCUMENTS_TO_PRUNE else None
         if given is None:
             return None
         if isinstance(given, Integral) and int(given) >= 0:
@@ -120,7 +145,7 @@ class Corpus:
             raise SettingError(
                 f"{name} must be a number of documents or a share of them, not {given!r}."
             )
-        return float(given) * len(self)
+        return float(given) * n
 
     @property
     def min_df(self) -> float:
@@ -148,14 +173,14 @@ class Corpus:
         fewest, most, n_words = max(self.min_df, least), self._limits[1], len(self.vocabulary)
         if not fewest and most is None:
             return np.zeros(n_words, bool), np.zeros(n_words, bool)
-        documents = column_sums(self.counts, None)
+        documents = column_sums(self.counts, None) if self._documents is None else self._documents
         is_rare, is_common = (
             documents < fewest,
             documents > (np.inf if most is None else most),
         )
         # In a small vocabulary most words are common, and they are all there is to learn from.
         return is_rare, is_common & (
-            is_common.sum() < (~is_rare).sum() / 10 or not self._is_usual_most
+            is_common.sum() < (~is_rare).sum() / 10 or self._given_limits[1] != "auto"
         )
 
     def over(self, vocabulary: Any) -> Any:

@@ -19,10 +19,12 @@ from ptheta.data.images import statistics
 from ptheta.data.images.attributes import by_position, frame_of
 from ptheta.data.images.form import Form, pixels_of
 from ptheta.data.images.matching import described, matches
+from ptheta.data.images.on_dask import Blocks, SharedFiles
 from ptheta.data.images.opening import Wanted, open_images
 from ptheta.data.images.saving import save_images
 from ptheta.data.images.sheets import png, sheet
 from ptheta.data.images.sources import Files, Held, Source
+from ptheta.data.parts.on_dask import is_dask
 from ptheta.data.schema import find_column
 from ptheta.data.storage import Name
 
@@ -43,9 +45,10 @@ class Images:
     def __init__(self, array: Any, attributes: Any = None) -> None:
         if isinstance(array, str | PurePath):
             raise DataError(f"Expected an array, not a path. Use Images.open({str(array)!r}).")
-        pixels, form = pixels_of(array)
-        frame = pd.DataFrame(index=range(len(pixels))) if attributes is None else attributes
-        self._adopt(Held(pixels, form), by_position(frame_of(frame), len(pixels)))
+        source = Blocks(array) if is_dask(array) else Held(*pixels_of(array))
+        n = len(array) if isinstance(source, Blocks) else len(source.pixels)
+        frame = pd.DataFrame(index=range(n)) if attributes is None else attributes
+        self._adopt(source, by_position(frame_of(frame.compute() if is_dask(frame) else frame), n))
 
     def _adopt(self, source: Source, attributes: pd.DataFrame) -> None:
         self._source, self.attributes = source, attributes
@@ -140,12 +143,26 @@ class Images:
         for part in statistics.batch_slices(len(self), self.form.size):
             yield part, self._source.read(self._rows[part])
 
+    @staticmethod
+    def joined(parts: Sequence["Images"]) -> "Images":
+        """Of one form, one after another."""
+        frame = pd.concat([own.attributes for own in parts], ignore_index=True)
+        return Images(np.concatenate([own.array for own in parts]), frame)
+
     def replaced(self, pixels: Array, attributes: pd.DataFrame | None = None) -> "Images":
         """The same images with other `pixels`."""
         other = copy.copy(self)
         other._adopt(Held(pixels, self.form), self.attributes if attributes is None else attributes)
         other._names = self.names
         return other
+
+    def on_dask(self) -> "Images":
+        """The same files, whose statistics Dask's workers take. They must see the same path."""
+        if not isinstance(source := self._source, Files):
+            raise DataError("Only picture files can be shared out. For an array, use dask.array.")
+        shared = copy.copy(self)
+        shared._source = SharedFiles(source.shelf, source.names, source.form)
+        return shared
 
     def select(self, *names: Name) -> "Images":
         """With only these attributes, so that a model is conditioned on no others."""
@@ -226,7 +243,9 @@ class Images:
 
 def is_images(data: Any) -> bool:
     """Whether data is `Images`, or an array that can be nothing else."""
-    return isinstance(data, Images) or (isinstance(data, np.ndarray) and data.ndim in (3, 4))
+    return isinstance(data, Images) or (
+        (isinstance(data, np.ndarray) or is_dask(data)) and getattr(data, "ndim", 0) in (3, 4)
+    )
 
 
 def _caption(row: Mapping[Name, Any]) -> str:

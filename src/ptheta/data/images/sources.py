@@ -20,8 +20,10 @@ from ptheta.core.arrays import Array, Ints
 from ptheta.core.errors import DataError, listed
 from ptheta.core.progress import task, tell
 from ptheta.core.threads import map_items, row_slices
+from ptheta.data.formats import counting_order
 from ptheta.data.images.decoding import ENDINGS, Header, decode, header_of
 from ptheta.data.images.form import MODES, Form
+from ptheta.data.parts.parts import Parts
 
 _FILES_A_TASK = 16
 _zip_lock = threading.Lock()
@@ -33,6 +35,10 @@ class Source(ABC):
     @abstractmethod
     def read(self, rows: Ints) -> Array:
         """A new array of these images' pixels."""
+
+    def parts(self, rows: Ints) -> Parts | None:
+        """Where the images are elsewhere: a source and its wanted rows for each part of them."""
+        return None
 
 
 @dataclass(eq=False)
@@ -64,11 +70,11 @@ class Shelf:
 
     @cached_property
     def names(self) -> list[str]:
-        """Of all files but hidden ones, in the order in which people count: 2 before 10."""
+        """Of all files but hidden ones."""
         found = self._archive.namelist() if self.is_zip else self._walked()
         return sorted(
             (name for name in found if not re.search(r"(^|/)(\.[^/]|__MACOSX/)|/$", name)),
-            key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(20), name),
+            key=counting_order,
         )
 
     def _walked(self) -> list[str]:

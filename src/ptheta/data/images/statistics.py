@@ -1,6 +1,8 @@
 """The mean, histogram and median of each pixel, in memory that does not grow with the images."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -40,16 +42,16 @@ def _blocks(source: Source, rows: Ints) -> Iterator[tuple[Array, Ints]]:
 
 
 @kernel
-def _add(matrix: Array, rows: Ints, start: int, partial: Array, totals: Array) -> None:
-    width = len(partial)
+def _add(matrix: Array, rows: Ints, start: int, sums: Array, totals: Array) -> None:
+    width = len(sums)
     for first in range(0, len(rows), _SUMMED_AT_ONCE):
-        partial[:] = 0
+        sums[:] = 0
         for row in rows[first : first + _SUMMED_AT_ONCE]:
             levels = matrix[row, start : start + width]
             for j in range(width):
-                partial[j] += levels[j]
+                sums[j] += levels[j]
         for j in range(width):
-            totals[j] += partial[j]
+            totals[j] += sums[j]
 
 
 @kernel
@@ -88,8 +90,16 @@ def _across(width: int, step: int, work: Callable[[slice], None]) -> None:
     map_items(work, [slice(at, min(at + step, width)) for at in range(0, width, step)])
 
 
+def _of_part(
+    statistic: Callable[..., Array], more: tuple[Any, ...], part: tuple[Source, Ints]
+) -> Array:
+    return statistic(*part, *more)
+
+
 def totals(source: Source, rows: Ints) -> Array:
     """The sum of each value over the images."""
+    if parts := source.parts(rows):
+        return parts.map(partial(_of_part, totals, ())).reduce(np.add)
     sums = np.zeros(source.form.size, np.int64)
 
     def add(matrix: Array, wanted: Ints) -> None:
@@ -116,6 +126,8 @@ def histogram(source: Source, rows: Ints, band: slice) -> Array:
             f"A histogram for each pixel of {source.form} images would not fit in memory. Ask for "
             "one pixel with at=(row, column), or open them at a smaller size."
         )
+    if parts := source.parts(rows):
+        return parts.map(partial(_of_part, histogram, (band,))).reduce(np.add)
     counts = np.zeros(shape, np.int32)
 
     def count(matrix: Array, wanted: Ints) -> None:

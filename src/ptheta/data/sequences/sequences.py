@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 from pathlib import PurePath
 from typing import Any
@@ -15,8 +16,11 @@ import pyarrow.compute as pc
 from ptheta.core.arrays import Array, Bools, Floats, Ints
 from ptheta.core.errors import DataError, SettingError
 from ptheta.core.progress import tell
+from ptheta.data.parts.on_dask import is_in_parts, parts_of
+from ptheta.data.parts.parts import joined
 from ptheta.data.schema import find_column, match_name
 from ptheta.data.sequences.forms import NAMED, Form, flattened
+from ptheta.data.sequences.in_parts import regrouped
 from ptheta.data.sequences.timeline import Timeline, counts_steps, read_times
 from ptheta.data.storage import Name, as_arrow
 from ptheta.data.table import Table
@@ -58,6 +62,17 @@ class Sequences:
     _rows: Ints | None = None
     _times: Floats | None = None
     _ids: list[Any] | None = None
+
+    def __new__(cls, data: Any = None, by: Name = None, order: Name = None, **options: Any) -> Any:
+        """Data in parts stays so, with each part made `Sequences`."""
+        if not is_in_parts(data):
+            return super().__new__(cls)
+        if (parts := parts_of(data)).kind == "sequences":
+            return parts
+        if options.get("lengths") is not None:
+            raise SettingError("With data in parts, name the column of the sequences (by=).")
+        parts = parts if by is None else regrouped(parts, by)
+        return replace(parts.map(partial(cls, by=by, order=order, **options)), kind="sequences")
 
     def __init__(
         self, data: Any, by: Name = None, order: Name = None, *, lengths: Any = None, gap: str = ""
@@ -222,6 +237,18 @@ class Sequences:
         part._times = None if self._times is None else self._times[steps]
         part.form = replace(self.form, is_single=False)
         return part
+
+    @staticmethod
+    def joined(parts: list["Sequences"]) -> "Sequences":
+        """Of one form, one after another."""
+        full = [own[:] for own in parts if own.n_steps]
+        whole = copy.copy(full[0])
+        whole.table = Table(joined([own.table.source for own in full]))
+        whole.bounds = bounds_of(np.concatenate([own.lengths for own in full]))
+        whole._ids = None if whole.form.by is None else [name for own in full for name in own.ids]
+        if whole._times is not None:
+            whole._times = np.concatenate([own._times for own in full if own._times is not None])
+        return whole
 
     def named(self, ids: list[Any]) -> "Sequences":
         self._ids = ids

@@ -17,7 +17,7 @@ from ptheta.models.adversarial.layout import Layout
 from ptheta.models.contract import Abilities, or_images
 from ptheta.models.image_model import STEERED
 from ptheta.models.neural.gradient import Usual, Weights, layer_widths, steps_for
-from ptheta.models.neural.guide import Guide, completed, context_columns, gaps_of
+from ptheta.models.neural.guide import Guide, completer, context_columns, gaps_of
 from ptheta.models.neural.latent_model import LatentModel
 from ptheta.models.neural.packing import Packing, pack
 from ptheta.models.pixels import recipes
@@ -78,7 +78,8 @@ class GAN(LatentModel):
         context = context_columns(self.context, schema)
         encoding = Encoding.without_counts(schema, values, weights, "smooth")
         layout = self._layout(encoding, context)
-        values, guide = completed(schema, values, weights), None
+        complete = completer(schema, values, weights)
+        values, guide = complete(values), None
         if context:
             given = [values[j] for j in context]
             guide = Guide.fit(schema.select(context), given, weights, rng, is_thorough=True)
@@ -93,7 +94,14 @@ class GAN(LatentModel):
             momentum=0.25,
             patience=16,
         )
-        self.history_, held_out = self._train(Game(network, penalty), matrix, weights, usual, rng)
+        self.history_, held_out = self._train_rows(
+            Game(network, penalty),
+            matrix,
+            lambda own: pack(encoding, complete(own))[0],
+            weights,
+            usual,
+            rng,
+        )
         self.encoding_, self.weights_ = encoding, Weights.of(layout, network)
         self.context_, self.guide_ = context, guide
         self.collapsed_ = len(held_out) >= _ROWS_TO_JUDGE and self._has_collapsed()

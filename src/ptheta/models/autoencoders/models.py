@@ -116,7 +116,9 @@ class Autoencoder(_Autoencoding):
         network = Plain(layout, rng)
         network.decoder.start_at(network.heads.independent_outputs(matrix, weights))
         usual = Usual(steps_for(len(matrix), 15, 1000, 20_000), 128, 0.005, 200, layout.row_work)
-        history = self._train(Reconstruction(network), matrix, weights, usual, rng)[0]
+        history = self._train_rows(
+            Reconstruction(network), matrix, lambda own: pack(encoding, own)[0], weights, usual, rng
+        )[0]
         rows = rng.permutation(len(matrix))[:_MOST_CODES_FITTED]
         codes = by_rows(network.heads, matrix[rows], lambda batch, _: network.codes(batch))
         # Equal rows have equal codes, and a density needs them apart.
@@ -213,7 +215,14 @@ class VAE(_Autoencoding):
             row_work=layout.row_work * (1 + n_draws) / 2,
             patience=8,
         )
-        history = self._train(Evidence(network, beta, n_draws), matrix, weights, usual, rng)[0]
+        history = self._train_rows(
+            Evidence(network, beta, n_draws),
+            matrix,
+            lambda own: pack(encoding, own)[0],
+            weights,
+            usual,
+            rng,
+        )[0]
         self.encoding_, self.weights_, self.history_ = (
             encoding,
             Weights.of(layout, network),

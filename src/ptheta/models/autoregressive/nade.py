@@ -78,11 +78,18 @@ class NADE(NeuralModel):
         layout = self._layout(binning, states, weights)
         habits = _habits(layout, n_rows)
         network = Network(layout, habits, rng) if binning.modelled else None
-        history, held_out = self._train(network, states, weights, _usual(layout, n_rows), rng)
+        history, held_out = self._train_rows(
+            network,
+            states,
+            lambda own: binning.encode(own)[0],
+            weights,
+            _usual(layout, n_rows),
+            rng,
+        )
         fitted = Weights.of(layout, network)
         orders: Ints = np.empty((1, 0), np.intp)
         if binning.modelled:
-            orders = _choose_orders(fitted, states[held_out], n_orders)
+            orders = _choose_orders(fitted, held_out, n_orders)
         self.binning_, self.weights_, self.orders_, self.history_ = binning, fitted, orders, history
 
     def _layout(self, binning: Binning, states: Ints, weights: Floats | None) -> Layout:

@@ -18,7 +18,7 @@ from ptheta.data.schema import Schema, Values
 from ptheta.models.boltzmann.layout import Layout, LogPartition
 from ptheta.models.contract import Abilities, or_images
 from ptheta.models.neural.gradient import Usual, Weights, layer_widths, steps_for
-from ptheta.models.neural.guide import completed
+from ptheta.models.neural.guide import completer
 from ptheta.models.neural.latent_model import LatentModel
 from ptheta.models.neural.packing import Packing, pack
 
@@ -61,7 +61,12 @@ class _Boltzmann(TransformerMixin, LatentModel):
             1 if layout.is_lateral else 3
         )
         n_chains = _BATCH_SIZE * settings.check_switch("persistent", self.persistent)
-        matrix = pack(encoding, completed(schema, values, weights))[0]
+        complete = completer(schema, values, weights)
+
+        def encode(own: Values) -> Array:
+            return pack(encoding, complete(own))[0]
+
+        matrix = encode(values)
         machine = layout.build(rng)
         machine.start_at(machine.heads.independent_outputs(matrix, weights))
         usual = Usual(
@@ -74,7 +79,7 @@ class _Boltzmann(TransformerMixin, LatentModel):
         )
         n_steps = self._plan(usual, n_rows).steps or usual.steps
         contrast = Contrast(machine, n_chains, n_sweeps, _temperatures(layout, n_steps) // 8)
-        history = self._train(contrast, matrix, weights, usual, rng)[0]
+        history = self._train_rows(contrast, matrix, encode, weights, usual, rng)[0]
         n_annealing_steps = n_annealing_steps or _temperatures(
             layout, max(history.steps, default=0)
         )

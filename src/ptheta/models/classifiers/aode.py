@@ -1,6 +1,7 @@
 """Averaged one-dependence estimators (Webb, Boughton and Wang 2005)."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,14 +20,14 @@ from ptheta.data.scale import LOG_UNSEEN
 from ptheta.data.scale_inference import Tally
 from ptheta.data.schema import Schema, Values, take_rows
 from ptheta.data.storage import Name
-from ptheta.distributions.bank import draw_indices
+from ptheta.distributions.bank import add_statistics, draw_indices
 from ptheta.distributions.binning import Binning, Restriction
 from ptheta.distributions.categorical import draw_from_tables
 from ptheta.models.binned_conditional import conditional_of
-from ptheta.models.classifiers import labels
+from ptheta.models.classifiers import in_parts, labels
 from ptheta.models.classifiers.base import Classifier, Examples, Visit
 from ptheta.models.classifiers.discretising import Intervals
-from ptheta.models.classifiers.pairs import PairTables, table_bytes
+from ptheta.models.classifiers.pairs import PairTables, pair_counts, table_bytes
 from ptheta.models.conditional import Conditional, Tabulated
 from ptheta.models.contract import Abilities
 from ptheta.models.features import Features, as_histogram
@@ -117,18 +118,20 @@ class AODE(Classifier):
         )
         names = [features.schema.names[j] for j in intervals.binning.modelled]
         self._check_size(intervals.sizes, names, k)
-        counts = labels.class_counts(examples.label, classes, weights)
+        if examples.whole:
+            found = examples.whole.map(partial(in_parts.aode_counts, intervals, self.n_jobs))
+            pairs, counts = found.reduce(add_statistics)
+        else:
+            pairs = pair_counts(intervals.sizes, groups, classes, shares, k, self.n_jobs)
+            counts = labels.class_counts(examples.label, classes, weights)
         self._adopt_label(intervals.binning.encoding.schema, examples, counts)
         self.intervals_ = intervals
         self.tables_ = PairTables.fit(
             intervals.sizes,
-            groups,
-            classes,
-            shares,
+            pairs,
             self.class_prior_,
             isinstance(self.priors, str) and self.priors == "empirical",
             m,
-            self.n_jobs,
         )
         self.gaps_ = self._fit_gaps(features, classes, weights)
 

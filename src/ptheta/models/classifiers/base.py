@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from numbers import Integral
 from typing import Any, NamedTuple, Self
 
@@ -20,6 +21,9 @@ from ptheta.data.columns import Levels
 from ptheta.data.conditions import Allowed
 from ptheta.data.gaps import Gaps, fit_gaps
 from ptheta.data.inference import ColumnTypes, kinds_by_name
+from ptheta.data.parts.excerpt import counted_in_all
+from ptheta.data.parts.on_dask import is_dask, with_columns
+from ptheta.data.parts.parts import Parts
 from ptheta.data.schema import Schema, Values, find_column, take_rows
 from ptheta.data.storage import Name, Raw
 from ptheta.data.table import Table
@@ -28,7 +32,7 @@ from ptheta.models.classifiers import labels
 from ptheta.models.conditional import Conditional
 from ptheta.models.features import Features
 from ptheta.models.mixtures.density import MixtureDensity
-from ptheta.models.table_model import TableModel
+from ptheta.models.table_model import TableModel, in_memory, levels_among
 
 _MANY_CLASSES = 50
 
@@ -40,7 +44,8 @@ Visit = Callable[[slice, Floats], None]
 class Examples(NamedTuple):
     """Training data, without its rows of zero weight. `rows` is a table or a sparse matrix.
 
-    The label was the column `position` of X if `is_inside`, and otherwise goes there.
+    The label was the column `position` of X if `is_inside`, and otherwise goes there. If these
+    are an excerpt, `whole` has the examples of each part, and `extent` is their `Whole`.
     """
 
     rows: Any
@@ -51,6 +56,8 @@ class Examples(NamedTuple):
     is_inside: bool
     weights: Floats | None
     given_weights: Floats | None
+    whole: Parts | None = None
+    extent: Any = None
 
     def codes(self) -> Ints:
         return labels.class_codes(self.label, self.cells)
@@ -63,6 +70,13 @@ class Examples(NamedTuple):
                 f"The label {self.label.name!r} has {n_classes:,} classes in {len(self.cells):,} "
                 "rows, so a model would only store the rows. Predict a column whose values repeat."
             )
+
+
+def _examples_of(label: Levels, position: int, part: tuple[Table, Floats | None]) -> Examples:
+    table, weights = part
+    return Examples(
+        table.without(position), {}, label, table.column(position), position, True, weights, weights
+    )
 
 
 @dataclass(frozen=True, repr=False)
@@ -110,9 +124,21 @@ class Classifier(ClassifierMixin, TableModel):
 
         A row whose label is a gap has no label.
         """
+        is_beside = is_dask(y)
+        if is_beside:
+            name = (
+                y.name
+                if isinstance(getattr(y, "name", 0), str) and hasattr(X, "columns")
+                else "label"
+            )
+            X, (y,) = with_columns(X, {name: y})
+        label = self.target if y is None else y if isinstance(y, str | Integral) else None
+        X, sample_weight = in_memory(X, sample_weight, [*levels_among(self.column_types), label])
         examples = self._examples(X, y, sample_weight)
         examples.require_labels()
-        self._learn_examples(examples, generator(self.random_state))
+        examples = examples._replace(is_inside=examples.is_inside and not is_beside)
+        with counted_in_all(X):
+            self._learn_examples(examples, generator(self.random_state))
         return self
 
     def _learn(self, table: Table, weights: Floats | None, rng: np.random.Generator) -> None:
@@ -125,7 +151,7 @@ class Classifier(ClassifierMixin, TableModel):
 
     def _examples(self, X: Any, y: Any, sample_weight: Any) -> Examples:
         rows = self._rows(X)
-        is_table = isinstance(rows, Table)
+        is_table, extent = isinstance(rows, Table), getattr(rows, "whole", None)
         n_rows, names = (rows.n_rows, rows.names) if is_table else (rows.shape[0], ())
         kinds = kinds_by_name(rows, self.column_types) if is_table else {}
         if y is None or isinstance(y, str | Integral):
@@ -137,6 +163,8 @@ class Classifier(ClassifierMixin, TableModel):
                 )
             position = find_column(name, names)
             given, name = rows.only(position), names[position]
+        elif extent:
+            raise SettingError("With data in parts, y is the name of a column, or a Dask vector.")
         else:
             given = labels.label_table(y, n_rows)
             name = given.names[0] if isinstance(given.names[0], str) else ""
@@ -166,6 +194,8 @@ class Classifier(ClassifierMixin, TableModel):
             is_inside,
             check_weights(weights, given.n_rows),
             weights,
+            extent and extent.parts.map(partial(_examples_of, label, position)),
+            extent,
         )
 
     def _adopt_label(self, features: Schema, examples: Examples, counts: Floats) -> None:

@@ -3,17 +3,13 @@
 from dataclasses import replace
 
 import numpy as np
-import pyarrow as pa
 
 from ptheta.core.arrays import Array, Floats
-from ptheta.core.errors import DataError
 from ptheta.core.progress import muted, tell
-from ptheta.data.columns import UNSEEN, Column, Levels, Numbers
+from ptheta.data.columns import Column, Levels, Numbers, moved_states, with_more_levels
 from ptheta.data.encoding import Encoding, has_warp, n_codes
 from ptheta.data.inference import as_floats
 from ptheta.data.scale_inference import Tally, closed_scale
-from ptheta.data.storage import Raw, as_arrow, labels
-from ptheta.data.text import is_text, plain_text
 from ptheta.data.warp import Warp
 from ptheta.models.classifiers.columns import NaiveColumns
 from ptheta.models.features import Features, Revision, as_normal
@@ -44,7 +40,7 @@ def grown_column(
                 Features.infer(alone, kind, None, revise, 1).schema.columns[0], name=column.name
             )
     if isinstance(column, Levels):
-        return _with_more_levels(column, alone.column(0), batch.values[j])
+        return with_more_levels(column, alone.column(0), batch.values[j])
     if isinstance(column, Numbers):
         return _with_more_numbers(column, batch.values[j], may_be_codes and declared is None)
     return column
@@ -73,7 +69,7 @@ def _carry_over(model: NaiveColumns, wider: NaiveColumns, j: int, known: Floats)
     was, new = (own.encoding.schema.columns[j] for own in (model, wider))
     before, after = model.encoding.slots[j], wider.encoding.slots[j]
     if after.levels is not None:
-        states = _new_states(was, new)
+        states = moved_states(was, new)
         wider.state_counts(j, known)[:, states[states >= 0]] = model.state_counts(j, known)[
             :, states >= 0
         ]
@@ -83,15 +79,6 @@ def _carry_over(model: NaiveColumns, wider: NaiveColumns, j: int, known: Floats)
         wider.statistics.moments[:3, :, after.numbers] = model.raw_moments(j, known)
     elif after.numbers is not None:
         wider.statistics.moments[..., after.numbers] = model.statistics.moments[..., before.numbers]
-
-
-def _new_states(was: Column, new: Column) -> Array:
-    if isinstance(was, Levels) and isinstance(new, Levels):
-        return np.array([new.code(level) for level in was.levels])
-    assert isinstance(was, Numbers) and isinstance(new, Numbers)
-    if new.scale.has_body:
-        return np.arange(new.scale.n_states)
-    return new.scale.heaps.searchsorted(was.scale.heaps)
 
 
 def _with_more_numbers(column: Numbers, values: Array, may_be_codes: bool) -> Numbers:
@@ -116,17 +103,3 @@ def _with_more_numbers(column: Numbers, values: Array, may_be_codes: bool) -> Nu
         "past the bounds of the first fit. From now on it is a plain normal in each class."
     )
     return as_normal(column)
-
-
-def _with_more_levels(column: Levels, raw: Raw, values: Array) -> Levels:
-    if not (values == UNSEEN).any():
-        return column
-    found, held = as_arrow(raw).filter(values == UNSEEN).unique(), column.storage.widened(raw)
-    if not is_text(held.type) and (is_text(found.type) or held.type == pa.bool_() != found.type):
-        raise DataError(
-            f"Column {column.name!r} holds {found[0].as_py()!r}, unlike its earlier values."
-        )
-    found = (plain_text(found) if is_text(held.type) else found).cast(held.type)
-    levels = sorted({*column.levels, *labels(found)})
-    kind = {1: "constant", 2: "binary"}.get(len(levels), "categorical")
-    return replace(column, kind=kind, storage=held, levels=tuple(levels))

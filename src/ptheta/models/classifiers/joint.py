@@ -1,11 +1,13 @@
 """Any model of tables as a classifier, by Bayes' rule."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import clone
 
+from ptheta.core.arrays import Floats
 from ptheta.core.errors import SettingError
 from ptheta.core.settings import Seed
 from ptheta.core.threads import row_slices
@@ -13,14 +15,26 @@ from ptheta.data.gaps import Gaps
 from ptheta.data.inference import ColumnTypes, kinds_by_name
 from ptheta.data.schema import Schema, take_rows
 from ptheta.data.storage import Name
+from ptheta.data.table import Table
 from ptheta.distributions.bank import component_matrix
-from ptheta.models.classifiers import labels
+from ptheta.models.classifiers import in_parts, labels
 from ptheta.models.classifiers.base import Examples, OverJoint, Visit
 from ptheta.models.contract import Abilities, Saved
 from ptheta.models.mixtures.mixture import Mixture
 from ptheta.models.table_model import TableModel
 
 _BLOCK_ROWS = 2**15
+
+
+def _with_codes(factors: Floats, examples: Examples) -> tuple[Table, Floats]:
+    """The rows with the codes of their classes, and their weights times each class's factor."""
+    codes = examples.codes()
+    cells = codes.astype(np.min_scalar_type(len(factors)))
+    cells = cells if codes.min(initial=0) >= 0 else np.where(codes < 0, np.float32("nan"), cells)
+    weights = np.append(factors, 1.0).round(12)[codes] * (
+        1 if examples.weights is None else examples.weights
+    )
+    return examples.rows.inserted(examples.position, examples.label.name, cells), weights
 
 
 class BayesClassifier(OverJoint):
@@ -65,15 +79,19 @@ class BayesClassifier(OverJoint):
                 f"{template!r} cannot learn a label as one of its columns. Use a model such as "
                 "Mixture() or NADE()."
             )
-        codes, label, position = examples.codes(), examples.label, examples.position
-        weights = np.ones(len(codes)) if examples.weights is None else examples.weights
-        counts = labels.class_counts(label, codes, weights)
+        label, position, whole = examples.label, examples.position, examples.whole
+        counts = (
+            whole.map(in_parts.class_counts).reduce(np.add)
+            if whole
+            else in_parts.class_counts(examples)
+        )
         factors = labels.class_priors(self.priors, label, counts) * counts.sum() / counts
         if not factors.all():
             raise SettingError("Every class needs a prior above 0.")
-        cells = codes.astype(np.min_scalar_type(len(counts)))
-        cells = cells if codes.min() >= 0 else np.where(codes < 0, np.float32("nan"), cells)
-        table = examples.rows.inserted(position, label.name, cells)
+        table, weights = _with_codes(factors, examples)
+        table.whole = whole and examples.extent._replace(
+            parts=whole.map(partial(_with_codes, factors))
+        )
         model, names = clone(template), [*table.names[:position], *table.names[position + 1 :]]
         kinds = kinds_by_name(table, model.get_params()["column_types"]) | {
             new: examples.kinds[old]
@@ -83,7 +101,7 @@ class BayesClassifier(OverJoint):
         model.set_params(column_types=kinds | {table.names[position]: "categorical"})
         if self.random_state is not None:
             model.set_params(random_state=int(rng.integers(2**31)))
-        model.fit(table, sample_weight=weights * np.append(factors, 1.0).round(12)[codes])
+        model.fit(table, sample_weight=weights)
         others = [j for j in range(len(table.names)) if j != position]
         self._adopt_label(model.schema_.select(others), examples, counts)
         trees = {j: tree for j, tree in model.gaps_.trees.items() if j != position}

@@ -12,7 +12,7 @@ from ptheta.core.arrays import Array, Floats, Ints
 from ptheta.core.threads import map_reduce, row_slices
 from ptheta.distributions.bank import Statistics, component_matrix
 from ptheta.distributions.kernels.posterior import normalise
-from ptheta.fitting.em import Expectation, Run, Threads, run_em
+from ptheta.fitting.em import Executor, Expectation, Run, Threads, run_em
 from ptheta.fitting.sizing import held_out_folds, mean_and_error
 from ptheta.models.mixtures.density import padded_weights
 
@@ -94,16 +94,14 @@ class Lesson:
         found = map_reduce(lambda rows: self._measure(model, rows), add, slices, self.n_jobs)
         return model.having(model.statistics + found)
 
-    def with_unlabelled(self, model: Naive, weight: float, max_iter: int, tol: float) -> Run[Any]:
-        """EM from a model that has seen the labelled rows (Nigam et al. 2000)."""
+    def unlabelled(self, model: Naive) -> Threads:
         unlabelled = np.flatnonzero(self.codes < 0)
         slices = row_slices(len(unlabelled), model.block_size(self.features))
         chunks = [
             (model.block(self.features, rows), padded_weights(len(rows), self._weights(rows)))
             for rows in (unlabelled[at] for at in slices)
         ]
-        executor = Threads(chunks, sum(weights.sum() for _, weights in chunks), self.n_jobs)
-        return run_em(Run(Guessing(model, model.steadied(), weight)), executor, max_iter, tol)
+        return Threads(chunks, sum(weights.sum() for _, weights in chunks), self.n_jobs)
 
     def weights_to_try(self, model: Naive) -> Iterator[float]:
         """Ever smaller weights for the unlabelled rows, until together they hardly count."""
@@ -134,6 +132,11 @@ class Lesson:
         model.add_log_prob(model.block(self.features, rows), out)
         predicted = (out[:, : len(rows)] + model.log_shares[:, None]).argmax(axis=0)
         return (predicted == self.codes[rows]) * 1.0
+
+
+def guess(model: Naive, weight: float, unlabelled: Executor, max_iter: int, tol: float) -> Run[Any]:
+    """EM from a model that has seen the labelled rows (Nigam et al. 2000)."""
+    return run_em(Run(Guessing(model, model.steadied(), weight)), unlabelled, max_iter, tol)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Naive Bayes: p(x, y) = p(y) times the product over columns of p(x_j | y)."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -17,18 +18,21 @@ from ptheta.data.columns import UNSEEN, Column, Numbers
 from ptheta.data.encoding import Encoding
 from ptheta.data.gaps import Gaps
 from ptheta.data.inference import ColumnTypes
+from ptheta.data.parts.parts import Parts
 from ptheta.data.scale import LOG_UNSEEN
 from ptheta.data.scale_inference import Tally
 from ptheta.data.schema import Schema
 from ptheta.data.storage import Name, Storage
 from ptheta.data.table import Table
 from ptheta.data.text import is_text
+from ptheta.distributions.bank import add_statistics
 from ptheta.distributions.categorical import Categorical
 from ptheta.distributions.product import Product
-from ptheta.models.classifiers import growing, labels, streaming, word_tables
+from ptheta.fitting.spread import Spread
+from ptheta.models.classifiers import growing, in_parts, labels, streaming, word_tables
 from ptheta.models.classifiers.base import Examples, OverJoint, Visit, odds_between
 from ptheta.models.classifiers.columns import NaiveColumns, encoding_for
-from ptheta.models.classifiers.naive import Lesson, Naive
+from ptheta.models.classifiers.naive import Lesson, Naive, guess
 from ptheta.models.classifiers.streaming import Ledgers
 from ptheta.models.classifiers.words import NaiveWords
 from ptheta.models.contract import Abilities
@@ -262,14 +266,14 @@ class NaiveBayes(OverJoint):
             model, weight, n_iter = self._guess(
                 lesson, model, weight, start if is_open else None, rng
             )
+        if examples.whole:
+            guessed = weight * (codes < 0).any()
+            model, gap_counts, n_iter = self._from_parts(examples.whole, start, guessed)
+        else:
+            gap_counts = gap_counts + in_parts.gap_counts(features, codes, weights, len(gap_counts))
         schema = features.schema if isinstance(features, Features) else Schema((), "pandas")
         self._adopt_label(schema, examples, model.statistics.weights)
-        with_gaps = features.with_gaps if isinstance(features, Features) else []
-        for j in with_gaps:
-            rows = np.isnan(features.values[j]) & (codes >= 0)
-            own = None if weights is None else weights[rows]
-            gap_counts[:, j] += np.bincount(codes[rows], own, len(gap_counts))
-        if with_gaps and is_whole:
+        if isinstance(features, Features) and features.with_gaps and is_whole:
             self.gaps_ = self._fit_gaps(features, codes, weights)
         else:
             rates = self._with_label(gap_counts.sum(axis=0) / model.statistics.weights.sum(), 0.0)
@@ -277,6 +281,18 @@ class NaiveBayes(OverJoint):
             self.gaps_ = Gaps(dict(own_rates), own_rates)
         self.naive_, self.gap_counts_ = model, gap_counts
         self.unlabelled_weight_, self.n_iter_ = weight, n_iter
+
+    def _from_parts(self, parts: Parts, blank: Naive, weight: float) -> tuple[Naive, Floats, int]:
+        """The model of all the rows, its gaps, and the steps of EM."""
+        statistics, gaps = parts.map(partial(in_parts.naive_counts, blank, self.n_jobs)).reduce(
+            add_statistics
+        )
+        if not weight:
+            return blank.having(statistics), gaps, 1
+        unlabelled = parts.map(partial(in_parts.unlabelled_rows, blank, self.n_jobs)).kept()
+        run = guess(blank.having(statistics), weight, Spread(unlabelled), self.max_iter, self.tol)
+        run.warn_unless_converged(self, self.tol)
+        return run.parameters.model, gaps, len(run.history)
 
     def _guess(
         self,
@@ -290,7 +306,7 @@ class NaiveBayes(OverJoint):
         max_iter = settings.check_count("max_iter", self.max_iter)
         tol = settings.check_amount("tol", self.tol)
         for tried in lesson.weights_to_try(model) if blank else [weight]:
-            run = lesson.with_unlabelled(model, tried, max_iter, tol)
+            run = guess(model, tried, lesson.unlabelled(model), max_iter, tol)
             # A fixed stream, so that a fit with no seed is as repeatable as one with every label.
             stream = np.random.default_rng(0) if self.random_state is None else rng
             if not (blank and lesson.is_worse(run.parameters.model, blank, stream)):

@@ -20,6 +20,20 @@ def table_bytes(sizes: list[int], n_classes: int) -> int:
     return 3 * 8 * n_classes * (sum(sizes) + 1) ** 2
 
 
+def pair_counts(
+    sizes: list[int], states: Ints, classes: Ints, weights: Floats, k: int, n_jobs: int | None
+) -> Floats:
+    """(K, S, S), in one triangle."""
+    starts = np.cumsum([0, *sizes], dtype=np.intp)
+    counts = np.zeros((k, starts[-1], starts[-1]))
+    map_items(
+        lambda j: pair_kernels.count_pairs(states, classes, weights, starts, j, counts),
+        range(len(sizes)),
+        n_jobs if states.size > 2**15 else 1,
+    )
+    return counts
+
+
 @stored("pair_tables")
 @dataclass(frozen=True, eq=False)
 class PairTables:
@@ -38,22 +52,13 @@ class PairTables:
     def fit(
         cls,
         sizes: list[int],
-        states: Ints,
-        classes: Ints,
-        weights: Floats,
+        counts: Floats,
         class_prior: Floats,
         is_empirical: bool,
         m: float,
-        n_jobs: int | None,
     ) -> "PairTables":
         k, starts = len(class_prior), np.cumsum([0, *sizes], dtype=np.intp)
         n_states, m = starts[-1], m + TINY_COUNT**2
-        counts = np.zeros((k, n_states, n_states))
-        map_items(
-            lambda j: pair_kernels.count_pairs(states, classes, weights, starts, j, counts),
-            range(len(sizes)),
-            n_jobs if states.size > 2**15 else 1,
-        )
         singles = np.einsum("kss->sk", counts).copy()
         children = np.empty((n_states + 1, n_states, k))
         np.maximum(counts.transpose(1, 2, 0), counts.transpose(2, 1, 0), out=children[:-1])

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ptheta.core import settings
-from ptheta.core.arrays import Floats
+from ptheta.core.arrays import Array, Floats
 from ptheta.core.atomic import PathLike
 from ptheta.core.errors import DataError, SettingError, UnsupportedError
 from ptheta.data.conditions import Allowed
@@ -85,8 +85,12 @@ class NormalizingFlow(Coder):
         stages = [context, others] if context else [others]
         encodings = [encoding.select(columns) for columns in stages]
         layout = self._layout(stages, [Packing.of(own) for own in encodings], n_rows)
-        guide, values = guided(schema, values, weights)
-        matrix = packed(encodings, stages, values)[0]
+        guide, complete = guided(schema, values, weights)
+
+        def encode(own: Values) -> Array:
+            return packed(encodings, stages, complete(own))[0]
+
+        matrix = encode(values)
         network = layout.build(rng)
         network.start(matrix, weights, rng)
         usual = Usual(
@@ -97,7 +101,7 @@ class NormalizingFlow(Coder):
             row_work=layout.row_work,
             patience=8,
         )
-        self.history_ = self._train(network, matrix, weights, usual, rng)[0]
+        self.history_ = self._train_rows(network, matrix, encode, weights, usual, rng)[0]
         self.encoding_, self.guide_, self.weights_ = encoding, guide, Weights.of(layout, network)
 
     def _paint(self, lesson: Lesson) -> Painter:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from ptheta.core.threads import row_slices
 from ptheta.distributions.bank import Statistics, add_statistics
 from ptheta.fitting.em import Expectation, Threads
 from ptheta.models.grammars.binarised import Binarised
-from ptheta.models.grammars.chart import Parser, Uses
+from ptheta.models.grammars.chart import Parser
 from ptheta.models.grammars.grammar import Grammar, Rule, Word
 
 _CHUNKS = 16
@@ -50,16 +50,17 @@ class InsideOutside:
                 raise UnparsableError(at)
             self._parser.outside(chart, weight, uses)
             total += weight * chart.log_prob
-        return Expectation(total, uses)
+        counts = np.bincount(self.binarised.rules.origins + 1, self._parser.counts(uses))
+        return Expectation(total, (np.maximum(counts[1:], 0.0) * 1.0,))
 
     def merge(self, first: Statistics, second: Statistics) -> Statistics:
         return add_statistics(first, second)
 
     def maximise(self, statistics: Statistics) -> Self:
-        counts = np.bincount(
-            self.binarised.rules.origins + 1, self._parser.counts(Uses(*statistics))
-        )
-        return replace(self, grammar=self.grammar.normalised(np.maximum(counts[1:], 0.0) * 1.0))
+        return replace(self, grammar=self.grammar.normalised(statistics[0]))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return InsideOutside, (self.grammar, self.binarised)
 
 
 def blank_grammar(n_symbols: int, words: list[str], has_empty: bool) -> Grammar:
@@ -69,6 +70,31 @@ def blank_grammar(n_symbols: int, words: list[str], has_empty: bool) -> Grammar:
     rules += [(head, (left, right)) for head, left, right in product(names, repeat=3)]
     rules += [(head, (Word(word),)) for head in names for word in words]
     return Grammar.of("START", dict.fromkeys(rules, 1.0), {"START": ""})
+
+
+def with_words(grammar: Grammar, words: list[str]) -> Grammar:
+    """With a rule, after the others, by which each symbol that gives words may give these."""
+    heads = np.unique(
+        [
+            head
+            for head, body in zip(grammar.heads, grammar.rights, strict=True)
+            if body and body[0] < 0
+        ]
+    )
+    codes, n_new = ~(len(grammar.words) + np.arange(len(words))), len(heads) * len(words)
+    is_lexical = np.array([bool(body) and body[0] < 0 for body in grammar.rights])
+    shares = np.bincount(grammar.heads, grammar.probabilities * is_lexical)[heads]
+    wider = replace(
+        grammar,
+        words=grammar.words + words,
+        heads=np.r_[grammar.heads, np.repeat(heads, len(words))],
+        bounds=np.r_[grammar.bounds, grammar.bounds[-1] + 1 + np.arange(n_new)],
+        bodies=np.r_[grammar.bodies, np.tile(codes, len(heads))],
+        probabilities=np.r_[
+            grammar.probabilities, np.repeat(shares, len(words)) / (len(grammar.words) + len(words))
+        ],
+    )
+    return wider.normalised(wider.probabilities)
 
 
 def randomised(grammar: Grammar, frequencies: Floats, rng: np.random.Generator) -> Grammar:

@@ -2,7 +2,9 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -10,16 +12,22 @@ import pandas as pd
 
 from ptheta.core import settings
 from ptheta.core.arrays import Floats
+from ptheta.core.atomic import PathLike
 from ptheta.core.errors import DataError, SettingError, UnsupportedError, listed
 from ptheta.core.progress import task
 from ptheta.core.settings import Seed
 from ptheta.core.threads import map_items
 from ptheta.data.documents.trees import Tree
+from ptheta.data.parts.on_dask import is_in_parts, parts_of
+from ptheta.fitting import stepwise
 from ptheta.fitting.em import Run, race, run_em
+from ptheta.fitting.stepwise import Memory
 from ptheta.models.contract import Abilities, Model
 from ptheta.models.grammars import inside_outside, notation
 from ptheta.models.grammars.binarised import Binarised
 from ptheta.models.grammars.derivations import Drawer, given_that_it_ends, tree_of
+from ptheta.models.grammars.grammar import Grammar
+from ptheta.models.grammars.in_parts import WholeSentences, standing_in
 from ptheta.models.grammars.inside_outside import InsideOutside, UnparsableError
 from ptheta.models.grammars.language import Language
 from ptheta.models.grammars.sentences import Given
@@ -48,6 +56,7 @@ class PCFG(Model):
             Under 200 trees "auto" is 0, None, False and True: plain relative frequencies. From
             there it is 1, 1, True and False.
         max_length: the most words of a sentence to parse. Time grows as its cube.
+        checkpoint: a file to keep the state of EM in, and to resume from if it is there.
         tol: EM stops when a word's mean log likelihood gains less; 0 runs all of `max_iter`.
 
     >>> model = PCFG.from_string("S -> S S [0.4] | 'x' [0.6]")
@@ -66,6 +75,7 @@ class PCFG(Model):
     _fitted_mark = "language_"
     language_: Language
     gives_texts_: bool
+    memory_: Memory | None
 
     def __init__(
         self,
@@ -82,6 +92,7 @@ class PCFG(Model):
         n_init: int = 4,
         random_state: Seed = None,
         n_jobs: int | None = None,
+        checkpoint: PathLike | None = None,
     ) -> None:
         self.grammar = grammar
         self.n_symbols = n_symbols
@@ -95,6 +106,7 @@ class PCFG(Model):
         self.n_init = n_init
         self.random_state = random_state
         self.n_jobs = n_jobs
+        self.checkpoint = checkpoint
 
     @classmethod
     def from_string(cls, text: str, **arguments: Any) -> Self:
@@ -123,6 +135,9 @@ class PCFG(Model):
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Learn from bracketed trees by counting, or from plain sentences by inside-outside."""
+        if is_in_parts(X) and sample_weight is not None:
+            raise SettingError("Sentences in parts take no weights.")
+        X, whole = standing_in(parts_of(X)) if is_in_parts(X) else (X, None)
         given = Given.of(X, None)
         if not given.items:
             raise DataError("There are no sentences or trees to learn from.")
@@ -138,8 +153,9 @@ class PCFG(Model):
                 at for at, name in enumerate(grammar.symbols) if name.startswith(f"{PREFIX}<")
             ]
             self.language_, run = Language(grammar, shapes), Run[Any](None, converged=True)
+            self.memory_ = None
         else:
-            self.language_, run = self._inside_outside(given.tokens(None), weights)
+            self.language_, run = self._inside_outside(given.tokens(None), weights, whole)
         self.gives_texts_ = isinstance(given.items[0], str)
         self.converged_, self.n_iter_, self.log_likelihoods_ = (
             run.converged,
@@ -147,6 +163,38 @@ class PCFG(Model):
             list(run.history),
         )
         run.warn_unless_converged(self, self.tol)
+        return self
+
+    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Learn from more plain sentences, by one step of EM. The first batch is a `fit`.
+
+        A grammar that was learned from nothing takes new words.
+        """
+        if "memory_" not in vars(self):
+            return self.fit(X, y, sample_weight)
+        given, memory, grammar = Given.of(X, None), self.memory_, self.language_.grammar
+        if not memory or any(isinstance(own, Tree) for own in given.items):
+            raise UnsupportedError("Trees are counted all at once. Give them all to fit.")
+        if not (sentences := given.tokens(None)):
+            raise DataError("There are no sentences to learn from.")
+        weights = settings.check_weights(sample_weight, len(sentences))
+        new = sorted({word for own in sentences for word in own} - set(grammar.words))
+        grammar = (
+            inside_outside.with_words(grammar, new) if new and self.grammar is None else grammar
+        )
+        counts = np.pad(memory.statistics[0], (0, len(grammar.heads) - len(memory.statistics[0])))
+        self._check_lengths(sentences, language := Language(grammar, []))
+        executor = inside_outside.executor_of(
+            list(map(language.codes, sentences)),
+            np.ones(len(sentences)) if weights is None else weights,
+            self.n_jobs,
+        )
+        with _parsing(sentences, grammar):
+            start = InsideOutside(grammar, Binarised.of(grammar))
+            run, self.memory_ = stepwise.step(
+                start, Memory((counts,), memory.weight), executor, stepwise.FORGETFUL
+            )
+        self.language_ = Language(run.parameters.grammar, self.language_.open_symbols)
         return self
 
     def _reading(self, n_trees: float) -> Reading:
@@ -171,7 +219,7 @@ class PCFG(Model):
         )
 
     def _inside_outside(
-        self, sentences: list[list[str]], weights: Floats
+        self, sentences: list[list[str]], weights: Floats, whole: WholeSentences | None
     ) -> tuple[Language, Run[Any]]:
         max_iter, tol = (
             settings.check_count("max_iter", self.max_iter, 0),
@@ -180,6 +228,7 @@ class PCFG(Model):
         seen = Counter(
             word for own, weight in zip(sentences, weights, strict=True) if weight for word in own
         )
+        seen, has_empty = (whole.seen, whole.has_empty) if whole else (seen, not all(sentences))
         if self.grammar is not None:
             given = self._given_language()
             grammar, open_symbols = given.grammar, given.open_symbols
@@ -188,43 +237,48 @@ class PCFG(Model):
                 f"Learning a grammar takes some words, and at most {_MOST_SYMBOLS} symbols."
             )
         else:
-            grammar = inside_outside.blank_grammar(self.n_symbols, sorted(seen), not all(sentences))
+            grammar = inside_outside.blank_grammar(self.n_symbols, sorted(seen), has_empty)
             open_symbols = list(range(1, len(grammar.symbols)))
         language, binarised = Language(grammar, []), Binarised.of(grammar)
         self._check_lengths(sentences, language)
+        if whole and whole.longest > self.max_length:
+            raise DataError(
+                f"A sentence has {whole.longest:,} words. Split it, or raise max_length."
+            )
         codes = [language.codes(own) for own in sentences]
-        start = InsideOutside(grammar, binarised)
-        try:
-            if self.grammar is None:
-                rng, frequencies = (
-                    settings.generator(self.random_state),
-                    np.array([seen[word] for word in grammar.words]) / seen.total(),
+        some = inside_outside.executor_of(codes, weights, self.n_jobs)
+        every = whole.spread(language, self.n_jobs) if whole else some
+        journal, run = (
+            self._journal([*codes, weights], seen.total()),
+            Run(InsideOutside(grammar, binarised)),
+        )
+        with _parsing(sentences, grammar):
+            if journal.run:
+                run = replace(
+                    journal.run, parameters=InsideOutside(journal.run.parameters, binarised)
                 )
-                n_starts = settings.check_count("n_init", self.n_init)
+            elif self.grammar is None:
+                rng = settings.generator(self.random_state)
+                frequencies = np.array([seen[word] for word in grammar.words]) / seen.total()
                 starts = [
                     InsideOutside(inside_outside.randomised(grammar, frequencies, rng), binarised)
-                    for _ in range(n_starts)
+                    for _ in range(settings.check_count("n_init", self.n_init))
                 ]
-                start = race(
-                    starts, inside_outside.executor_of(codes, weights, self.n_jobs), max_iter, tol
-                ).parameters
-            with task("Fitting", None if tol else max_iter) as advance:
-                run = run_em(
-                    Run(start),
-                    inside_outside.executor_of(codes, weights, self.n_jobs),
-                    max_iter,
-                    tol,
-                    advance,
-                )
-        except UnparsableError as error:
-            at = error.args[0]
-            unknown = [word for word in sentences[at] if word not in grammar.word_codes]
-            cause = (
-                f"it has no word {listed(unknown)}"
-                if unknown
-                else "no derivation gives those words"
+                best = race(starts, some, max_iter, tol).parameters.grammar
+                # EM never revives a zero, and the sample lacks some words.
+                if whole:
+                    best = best.normalised(
+                        best.probabilities + 1e-3 * starts[0].grammar.probabilities
+                    )
+                run = Run(InsideOutside(best, binarised))
+        with (
+            _parsing(None if whole else sentences, grammar),
+            task("Fitting", None if tol else max_iter) as advance,
+        ):
+            run = run_em(
+                run, every, max_iter, tol, advance, journal.keeper(lambda own: own.grammar)
             )
-            raise DataError(f"The grammar cannot parse sentence {at + 1}: {cause}.") from None
+        self.memory_ = stepwise.remembered(run, every.total_weight)
         return Language(run.parameters.grammar, open_symbols), run
 
     def _check_lengths(self, sentences: list[list[str]], language: Language) -> None:
@@ -345,3 +399,19 @@ class PCFG(Model):
         return rules.assign(probability=rules["probability"].map("{:.4g}".format)).to_dict(
             "records"
         )
+
+
+@contextmanager
+def _parsing(sentences: list[list[str]] | None, grammar: Grammar) -> Iterator[None]:
+    """Names the sentence that training cannot parse."""
+    try:
+        yield
+    except UnparsableError as error:
+        if sentences is None:
+            raise DataError("The grammar cannot parse a sentence. Score them to find it.") from None
+        at = error.args[0]
+        unknown = [word for word in sentences[at] if word not in grammar.word_codes]
+        cause = (
+            f"it has no word {listed(unknown)}" if unknown else "no derivation gives those words"
+        )
+        raise DataError(f"The grammar cannot parse sentence {at + 1}: {cause}.") from None

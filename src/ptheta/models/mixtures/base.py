@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -15,14 +16,20 @@ from ptheta.data.encoding import Encoding
 from ptheta.data.gaps import Gaps
 from ptheta.data.schema import Values, find_column, joined_rows, take_rows
 from ptheta.data.storage import Name
+from ptheta.data.table import Table
+from ptheta.fitting import stepwise
 from ptheta.fitting.em import Run
+from ptheta.fitting.stepwise import Memory
 from ptheta.models.conditional import Conditional
 from ptheta.models.contract import Saved, or_images
 from ptheta.models.image_model import ImageModel
 from ptheta.models.mixtures import drawing
 from ptheta.models.mixtures.density import MixtureDensity
+from ptheta.models.mixtures.growing import grown
+from ptheta.models.mixtures.mixed_training import MixedRows, encoded_part
 from ptheta.models.mixtures.predictive import conditional_of
-from ptheta.models.table_model import TableModel
+from ptheta.models.mixtures.training import Training
+from ptheta.models.table_model import TableModel, levels_among, weighted_table
 
 Result = TypeVar("Result")
 
@@ -36,6 +43,7 @@ class BankModel(TableModel, ImageModel):
     encoding_: Encoding
     density_: MixtureDensity
     n_jobs: int | None
+    memory_: Memory | None
 
     def _adopt(self, encoding: Encoding, density: MixtureDensity, gaps: Gaps) -> None:
         self.schema_, self.encoding_, self.density_, self.gaps_ = (
@@ -44,6 +52,38 @@ class BankModel(TableModel, ImageModel):
             density,
             gaps,
         )
+
+    def _batch(self, encoding: Encoding, table: Table, weights: Floats | None) -> Training:
+        """More rows, for a step of EM. The family that comes with them is not used."""
+        return encoded_part(
+            MixedRows([], None, "diag", 0.0, self.n_jobs), encoding, table, weights
+        )[0]
+
+    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Learn from one more batch, by one step of EM. The first batch is a `fit`.
+
+        That one settles the size, and each number's bounds, heaps and warp. Levels may come later.
+        """
+        if not self.__sklearn_is_fitted__():
+            return self.fit(X, y, sample_weight)
+        table, weights = weighted_table(Table.of(X), sample_weight)
+        density, memory = self.density_, vars(self).get("memory_")
+        totals, own = memory.statistics if memory else (density.weights, None)
+        cells = [None if at is None else table.column(at) for at in self._locate(table)]
+        encoding, bank, own = grown(
+            self.encoding_, density.bank, own, totals, cells, levels_among(self.column_types)
+        )
+        batch, k = self._batch(encoding, table, weights), len(totals)
+        run, self.memory_ = stepwise.step(
+            MixtureDensity(density.weights, bank),
+            memory and Memory((totals, own), memory.weight),
+            batch.executor(k),
+            stepwise.FORGETFUL if k > 1 else 1.0,
+        )
+        rates = np.isnan(encoding.schema.training_values(table)).mean(axis=1)
+        share = batch.total_weight / (self.memory_.weight if self.memory_ else batch.total_weight)
+        self._adopt(encoding, before_rounding(run), self.gaps_.after(rates, share))
+        return self
 
     def _fitted(self) -> dict[str, Any]:
         # The encoding holds the schema.
@@ -82,6 +122,7 @@ class BankModel(TableModel, ImageModel):
         encoding = self.encoding_.select(kept)
         bank = self.density_.bank.marginal([self.encoding_.slots[j] for j in kept])
         model = copy.copy(self)
+        model.memory_ = None
         model._adopt(
             encoding, MixtureDensity(self.density_.weights, bank), self.gaps_.marginal(kept)
         )
@@ -242,6 +283,10 @@ class Clustering(BankModel):
 
     def _chosen_arguments(self) -> dict[str, Any]:
         return {"n_components": self.n_components_}
+
+
+def before_rounding(run: Run[MixtureDensity]) -> MixtureDensity:
+    return replace(run.parameters, bank=run.parameters.bank.before_rounding(run.statistics[1]))
 
 
 def check_size(n_components: int | None, n_rows: int) -> None:

@@ -122,5 +122,8 @@ class MixtureDensity:
         counts = statistics[0] + TINY_COUNT
         return type(self)(counts / counts.sum(), self.bank.updated(statistics[1]))
 
+    def centred(self, statistics: Statistics) -> Statistics:
+        return statistics[0], self.bank.centred(statistics[1])
+
     def draw_components(self, n: int, rng: np.random.Generator) -> Ints:
         return draw_from_tables(self.weights[None], np.zeros(n, np.intp), rng)

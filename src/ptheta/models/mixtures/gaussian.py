@@ -2,13 +2,15 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Self
+from functools import partial
+from typing import Any, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ptheta.core import settings
 from ptheta.core.arrays import Array, Floats
+from ptheta.core.atomic import PathLike
 from ptheta.core.errors import ConditionError, DataError, SettingError
 from ptheta.core.progress import task
 from ptheta.core.settings import Seed
@@ -27,9 +29,12 @@ from ptheta.distributions.normal import Normal
 from ptheta.distributions.product import Product
 from ptheta.fitting import sizing
 from ptheta.fitting.em import Run
+from ptheta.fitting.spread import Spread
+from ptheta.fitting.stepwise import remembered
 from ptheta.models.contract import Abilities, or_images
 from ptheta.models.mixtures.base import Clustering, Result, check_size
 from ptheta.models.mixtures.density import MixtureDensity, rows_per_chunk
+from ptheta.models.mixtures.in_parts import spread_of
 from ptheta.models.mixtures.real_matrix import describe_columns, real_matrix
 from ptheta.models.mixtures.search import Search
 from ptheta.models.mixtures.starts import METHODS
@@ -53,6 +58,8 @@ class GaussianMixture(Clustering):
     - `n_init="auto"` races several starts; one, if `tol` is 0.
     - `tol` and `max_iter` of "auto" are 1e-4 and 1000; or scikit-learn's 1e-3 and 100 from a start
       that was given. `tol=0` runs all of `max_iter`.
+
+    `checkpoint` is a file to keep the state of EM in, and to resume from if it is there.
 
     >>> rows = [[0.0], [1.0], [float("nan")], [10.0], [11.0]]
     >>> sorted(GaussianMixture(2, random_state=0).fit(rows).means_.round(6).ravel().tolist())
@@ -90,6 +97,7 @@ class GaussianMixture(Clustering):
         verbose_interval: int = 10,
         column_types: ColumnTypes = None,
         n_jobs: int | None = None,
+        checkpoint: PathLike | None = None,
     ) -> None:
         self.n_components = n_components
         self.covariance_type = covariance_type
@@ -107,6 +115,7 @@ class GaussianMixture(Clustering):
         self.verbose_interval = verbose_interval
         self.column_types = column_types
         self.n_jobs = n_jobs
+        self.checkpoint = checkpoint
 
     @classmethod
     def from_parameters(
@@ -152,9 +161,17 @@ class GaussianMixture(Clustering):
             self._family(matrix, summary.means, summary.variances),
             self.n_jobs,
         )
-        start = self._warm_start(training) if is_warm else self._start(training, size, search, rng)
+        whole, every = table.whole, cast(Training | Spread, training)
+        journal = self._journal([matrix, weights], whole.n_rows if whole else 0)
+        start = journal.run or (
+            self._warm_start(training) if is_warm else self._start(training, size, search, rng)
+        )
+        if whole:
+            is_given = journal.run or is_warm or self.means_init is not None
+            start = start if is_given else search.settled(training, start)
+            every = spread_of(whole, partial(_part, schema, training.family, self.n_jobs))[0]
         with task("Fitting", None if search.tol else search.max_iter) as advance:
-            run = search.finish(training, start, advance)
+            run = search.finish(every, start, advance, journal.keeper())
         gaps = Gaps({}, {})
         if summary.has_gaps or len(names) < len(schema.names):
             gaps = fit_gaps(
@@ -163,9 +180,20 @@ class GaussianMixture(Clustering):
         assert run.parameters.bank.numbers
         _ = run.parameters.bank.numbers.whiteners  # Raises now if the last step collapsed.
         self._adopt(_encoding(schema, run.parameters), run.parameters, gaps)
-        self.constants_ = summary.constants
+        self.constants_, self.memory_ = summary.constants, remembered(run, every.total_weight)
         self._record(run, search.tol)
         self._print_history()
+
+    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Learn from one more batch, by one step of EM. The first batch is a `fit`."""
+        values = self._values(X) if self.__sklearn_is_fitted__() else None
+        super().partial_fit(X, y, sample_weight)
+        for name, own in zip(self.schema_.names, values or (), strict=False):
+            if (np.abs(own - self.constants_.get(name, np.nan)) > 0).any():
+                self.constants_ = {
+                    key: value for key, value in self.constants_.items() if key != name
+                }
+        return self
 
     def _search(self, is_start_given: bool) -> Search:
         tol = 1e-3 if is_start_given else 1e-4
@@ -357,6 +385,13 @@ class GaussianMixture(Clustering):
     @property
     def precisions_cholesky_(self) -> Floats:
         return self._normal.whiteners
+
+
+def _part(
+    schema: Schema, family: Family, n_jobs: int | None, table: Table, weights: Floats | None
+) -> tuple[Training, float]:
+    matrix = np.ascontiguousarray(real_matrix(schema, table, "GaussianMixture"))
+    return Training(Points.of_numbers(matrix), weights, family, n_jobs), 0.0
 
 
 def _encoding(schema: Schema, density: MixtureDensity) -> Encoding:

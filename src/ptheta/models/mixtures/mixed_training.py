@@ -10,6 +10,7 @@ from ptheta.core.progress import Advance
 from ptheta.core.threads import map_items, row_slices
 from ptheta.data.encoding import Encoding, Points
 from ptheta.data.schema import Values, take_rows
+from ptheta.data.table import Table
 from ptheta.distributions.covariance import CovariancePrior
 from ptheta.fitting import sizing
 from ptheta.fitting.em import Run
@@ -34,6 +35,8 @@ class MixedRows:
     covariance_type: str
     smoothing: float
     n_jobs: int | None
+    # Of the table that these are a part of.
+    n_rows_in_all: int = 0
 
     @property
     def n_rows(self) -> int:
@@ -51,7 +54,7 @@ class MixedRows:
         probabilities.
         """
         n, d = self.n_rows, len(encoding.warps)
-        is_large = n * d > _LARGE_TABLE
+        is_large = max(n, self.n_rows_in_all) * d > _LARGE_TABLE
         has_grain = any(encoding.scale(j).grain for j in encoding.warps)
         points = Points(
             np.empty((n, len(encoding.sizes)), np.min_scalar_type(-max(encoding.sizes, default=1))),
@@ -88,6 +91,14 @@ class MixedRows:
         )
         training = Training(points, weights, family, self.n_jobs)
         return training, offset / training.total_weight
+
+
+def encoded_part(
+    like: MixedRows, encoding: Encoding, table: Table, weights: Floats | None
+) -> tuple[Training, float]:
+    return replace(like, values=encoding.schema.training_values(table), weights=weights).encoded(
+        encoding
+    )
 
 
 class Choice(NamedTuple):

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -9,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from ptheta.core import settings
 from ptheta.core.arrays import Floats
+from ptheta.core.atomic import PathLike
 from ptheta.core.errors import DataError
 from ptheta.core.progress import task
 from ptheta.core.settings import Seed
@@ -16,17 +18,20 @@ from ptheta.data.columns import UNSEEN, Levels, Numbers
 from ptheta.data.encoding import Encoding
 from ptheta.data.gaps import Gaps, fit_gaps
 from ptheta.data.inference import ColumnTypes, infer_schema
+from ptheta.data.parts.excerpt import Whole
 from ptheta.data.schema import Schema, Values
 from ptheta.data.table import Table
 from ptheta.data.warp import SHAPES
 from ptheta.distributions.bank import Distribution
 from ptheta.distributions.covariance import COVARIANCE_TYPES
 from ptheta.fitting.em import Run
+from ptheta.fitting.spread import Spread
+from ptheta.fitting.stepwise import remembered
 from ptheta.models.contract import Abilities
-from ptheta.models.mixtures.base import BankModel, Clustering, check_size
+from ptheta.models.mixtures.base import BankModel, Clustering, before_rounding, check_size
 from ptheta.models.mixtures.by_hand import build
-from ptheta.models.mixtures.density import MixtureDensity
-from ptheta.models.mixtures.mixed_training import Choice, MixedRows, choose
+from ptheta.models.mixtures.in_parts import spread_of
+from ptheta.models.mixtures.mixed_training import Choice, MixedRows, choose, encoded_part
 from ptheta.models.mixtures.predictive import marginal_of
 from ptheta.models.mixtures.search import Search
 
@@ -50,6 +55,7 @@ class Mixture(Clustering):
             stops when the gain is small beside what fitting noise alone would gain.
         n_init: the starts to race. "auto" is 3, or 1 if `tol` is 0.
         warm_start: go on from the present parameters and schema.
+        checkpoint: a file to keep the state of EM in, and to resume from if it is there.
         column_types: kinds for any columns, in place of the guesses.
         n_jobs: threads; all cores by default.
     """
@@ -80,6 +86,7 @@ class Mixture(Clustering):
         column_types: ColumnTypes = None,
         random_state: Seed = None,
         n_jobs: int | None = None,
+        checkpoint: PathLike | None = None,
     ) -> None:
         self.n_components = n_components
         self.covariance_type = covariance_type
@@ -92,6 +99,7 @@ class Mixture(Clustering):
         self.column_types = column_types
         self.random_state = random_state
         self.n_jobs = n_jobs
+        self.checkpoint = checkpoint
 
     @classmethod
     def from_parameters(cls, weights: ArrayLike, columns: Mapping[Any, Distribution]) -> Self:
@@ -121,7 +129,7 @@ class Mixture(Clustering):
             if is_warm
             else infer_schema(table, self.column_types, weights)
         )
-        self._learn_values(schema, values, weights, rng, is_warm)
+        self._learn_values(schema, values, weights, rng, is_warm, table.whole)
         self.gaps_ = fit_gaps(schema, values, weights)
 
     def _learn_values(
@@ -131,6 +139,7 @@ class Mixture(Clustering):
         weights: Floats | None,
         rng: np.random.Generator,
         is_warm: bool = False,
+        whole: Whole | None = None,
     ) -> None:
         """Everything but the pattern of gaps."""
         size, search = (
@@ -144,6 +153,7 @@ class Mixture(Clustering):
             settings.check_amount("smoothing", self.smoothing),
             self.n_jobs,
         )
+        journal = self._journal([*values, weights], whole.n_rows if whole else 0)
         if is_warm:
             self._check_warm_start(self.n_components, rows.covariance_type)
             encoding, choice = (
@@ -153,15 +163,26 @@ class Mixture(Clustering):
         else:
             encodings = self._encodings(schema, rows)
             with task("Trying sizes and shapes") as advance:
-                choice = choose(rows, encodings, size, search, rng, advance)
+                choice = (
+                    Choice(0, journal.note, None)
+                    if journal.run
+                    else choose(rows, encodings, size, search, rng, advance)
+                )
             encoding = encodings[choice.shape]
         training, offset = rows.encoded(encoding)
-        with task("Fitting", None if search.tol else search.max_iter) as advance:
-            start = (
+        start, journal.note = journal.run, choice.shape
+        with task("Starting"):
+            start = start or (
                 Run(choice.start) if choice.start else search.best_start(training, choice.size, rng)
             )
-            run = search.finish(training, start, advance)
-        self._adopt(encoding, _before_rounding(run), Gaps({}, {}))
+            start = (
+                search.settled(training, start) if whole and not (is_warm or journal.run) else start
+            )
+        every, offset = _spread(rows, encoding, whole) if whole else (training, offset)
+        with task("Fitting", None if search.tol else search.max_iter) as advance:
+            run = search.finish(every, start, advance, journal.keeper())
+        self.memory_ = remembered(run, every.total_weight)
+        self._adopt(encoding, before_rounding(run), Gaps({}, {}))
         self.shape_ = choice.shape
         self._record(replace(run, history=tuple(step + offset for step in run.history)), search.tol)
 
@@ -275,9 +296,13 @@ class Independent(BankModel):
         rows = MixedRows(
             values, weights, "diag", settings.check_amount("smoothing", self.smoothing), self.n_jobs
         )
-        run = Search(max_iter=2, tol=0.0, n_starts=1).fit(rows.encoded(encoding)[0], 1, rng)
-        self._adopt(encoding, _before_rounding(run), fit_gaps(schema, values, weights))
+        search, training = Search(max_iter=2, tol=0.0, n_starts=1), rows.encoded(encoding)[0]
+        every = _spread(rows, encoding, table.whole)[0] if table.whole else training
+        run = search.finish(every, search.best_start(training, 1, rng))
+        self.memory_ = remembered(run, every.total_weight)
+        self._adopt(encoding, before_rounding(run), fit_gaps(schema, values, weights))
 
 
-def _before_rounding(run: Run[MixtureDensity]) -> MixtureDensity:
-    return replace(run.parameters, bank=run.parameters.bank.before_rounding(run.statistics[1]))
+def _spread(rows: MixedRows, encoding: Encoding, whole: Whole) -> tuple[Spread, float]:
+    like = replace(rows, values=[], weights=None, n_rows_in_all=whole.n_rows)
+    return spread_of(whole, partial(encoded_part, like, encoding))

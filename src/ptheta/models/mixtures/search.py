@@ -1,5 +1,6 @@
 """Fitting a mixture of a given size: a race between starts on a sample, then all the rows."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from ptheta.core.arrays import Floats
 from ptheta.core.progress import Advance
 from ptheta.fitting.em import Run, race, run_em
+from ptheta.fitting.spread import Spread
 from ptheta.models.mixtures.density import MixtureDensity
 from ptheta.models.mixtures.starts import Starts
 from ptheta.models.mixtures.training import Training
@@ -48,12 +50,20 @@ class Search:
         return self.finish(training, self.best_start(training, k, rng))
 
     def finish(
-        self, training: Training, run: Run[MixtureDensity], advance: Advance | None = None
+        self,
+        rows: Training | Spread,
+        run: Run[MixtureDensity],
+        advance: Advance | None = None,
+        keep: Callable[[Run[MixtureDensity]], None] | None = None,
     ) -> Run[MixtureDensity]:
-        executor = training.executor(len(run.parameters.weights))
+        executor = rows if isinstance(rows, Spread) else rows.executor(len(run.parameters.weights))
         return run_em(
-            run, executor, self.max_iter, self._tolerance(training, run.parameters), advance
+            run, executor, self.max_iter, self._tolerance(rows, run.parameters), advance, keep
         )
+
+    def settled(self, excerpt: Training, run: Run[MixtureDensity]) -> Run[MixtureDensity]:
+        """A start for the whole table. Passes over its excerpt cost little, and save some."""
+        return Run((self.finish(excerpt, run) if self.tol else run).parameters)
 
     def best_start(
         self, training: Training, k: int, rng: np.random.Generator
@@ -100,7 +110,7 @@ class Search:
         own = d * (d + 3) // 2 if training.family.covariance_type == "full" else 2 * d
         return training.sample(max(_LEAST_SAMPLE, k * max(128, min(10 * own, 100 * d))), rng)
 
-    def _tolerance(self, training: Training, density: MixtureDensity) -> float:
+    def _tolerance(self, training: Training | Spread, density: MixtureDensity) -> float:
         return max(
             self.tol, min(self.noise_share * density.n_parameters / training.total_weight, 0.01)
         )

@@ -1,23 +1,43 @@
 """What every neural model of tables does around its network."""
 
 from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
-from ptheta.core.arrays import Floats
+from ptheta.core.arrays import Array, Floats, scratch
 from ptheta.core.optional import require_torch
+from ptheta.core.progress import task
 from ptheta.data.gaps import fit_gaps
 from ptheta.data.inference import infer_schema
+from ptheta.data.parts.parts import drawn_rows, shares_of
 from ptheta.data.scale_inference import MANY_HEAPS, Heaping
 from ptheta.data.schema import Schema, Values
 from ptheta.data.table import Table
 from ptheta.fitting.plan import History
 from ptheta.models.contract import or_images
 from ptheta.models.image_model import ImageModel
-from ptheta.models.neural.gradient import GradientModel, Weights
+from ptheta.models.neural.gradient import GradientModel, Usual, Weights
 from ptheta.models.table_model import TableModel
+
+if TYPE_CHECKING:
+    from ptheta.fitting.objective import Objective
+
+# For a run that a time budget ends.
+_MOST_ROWS = 2 * 10**7
+
+
+def _some_values(
+    schema: Schema, counts: list[int], part: tuple[Table, Floats | None], number: int
+) -> tuple[Values, Floats | None]:
+    table, weights = part
+    rows = drawn_rows(table.n_rows, counts[number], number)
+    return schema.training_values(Table(table.take(rows))), None if weights is None else weights[
+        rows
+    ]
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -41,8 +61,47 @@ class NeuralModel(GradientModel, TableModel, ImageModel):
         require_torch(type(self).__name__)
         schema, values = infer_schema(table, self.column_types, weights, self._heaping)
         gaps = fit_gaps(schema, values, weights)
-        self._learn_values(schema, values, weights, rng)
+        self._beyond = table.whole and (table.whole, schema)
+        try:
+            self._learn_values(schema, values, weights, rng)
+        finally:
+            del self._beyond
         self.schema_, self.gaps_ = schema, gaps
+
+    def _train_rows(
+        self,
+        objective: "Objective | None",
+        matrix: Array,
+        encode: Callable[[Values], Array],
+        weights: Floats | None,
+        usual: Usual,
+        rng: np.random.Generator,
+    ) -> tuple[History, Array]:
+        """The history and the validation rows. `encode` is what made the matrix.
+
+        Of a table in parts, as many rows are drawn as the steps will take, and none comes twice.
+        """
+        if self._beyond:
+            whole, schema = self._beyond
+            plan = self._plan(usual, whole.n_rows)
+            wanted = (
+                plan.steps * plan.batch_size + plan.most_validation_rows
+                if plan.steps
+                else _MOST_ROWS
+            )
+            counts = shares_of(whole.sizes, max(wanted, len(matrix)))
+            matrix, filled = scratch((sum(counts), matrix.shape[1]), matrix.dtype), 0
+            weights = None if weights is None else np.empty(len(matrix))
+            with task("Preparing the rows", len(matrix)) as advance:
+                for values, own in whole.parts.map_numbered(partial(_some_values, schema, counts)):
+                    if len(values[0]):
+                        at = slice(filled, filled := filled + len(values[0]))
+                        matrix[at] = encode(values)
+                        if weights is not None:
+                            weights[at] = own
+                        advance(len(values[0]))
+        history, held_out = self._train(objective, matrix, weights, usual, rng)
+        return history, matrix[held_out]
 
     def _completed(self, values: Values) -> Values:
         """The values with each gap at its best guess."""

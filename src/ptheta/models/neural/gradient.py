@@ -1,14 +1,12 @@
 """The arguments, the training plan and the saved weights of every neural model."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from numbers import Real
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from ptheta.core import settings
+from ptheta.core import ranks, settings
 from ptheta.core.arrays import Array, Floats, Ints
 from ptheta.core.atomic import PathLike
 from ptheta.core.errors import SettingError
@@ -27,14 +25,6 @@ if TYPE_CHECKING:
 
 # Multiplications in a batch, below which a second thread hardly helps.
 _WORK_FOR_THREADS = 3e7
-_FREE_ON_RESUMING = (
-    "checkpoint",
-    "device",
-    "n_jobs",
-    "time_budget",
-    "n_annealing_steps",
-    "n_score_draws",
-)
 
 
 @stored("weights")
@@ -104,7 +94,7 @@ class GradientModel(Model):
         n_jobs: threads for training. By default a small network gets one, since more hardly help.
     """
 
-    _unsaved_arguments: ClassVar[tuple[str, ...]] = ("checkpoint", "device")
+    _unsaved_arguments: ClassVar[tuple[str, ...]] = ("device",)
 
     max_steps: int | str = "auto"
     batch_size: int | str = "auto"
@@ -165,14 +155,13 @@ class GradientModel(Model):
             usual.most_validation_rows,
         )
 
-    def _identity(self) -> str:
-        arguments = self.get_params().items()
-        kept = {
-            name: value
-            for name, value in arguments
-            if name not in _FREE_ON_RESUMING and isinstance(value, str | Real | Sequence)
-        }
-        return f"{type(self).__name__}{kept}"
+    def _generator(self) -> np.random.Generator:
+        """Processes that train together start alike."""
+        if ranks.n_ranks() == 1:
+            return super()._generator()
+        from ptheta.fitting.team import Team
+
+        return Team().shared(super()._generator())
 
     @classmethod
     def _restore(cls, saved: Saved) -> Self:

@@ -1,7 +1,7 @@
 """A small mixture beside a network, for what the network cannot do: marginals and conditions."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -76,16 +76,19 @@ class Guide:
         return Guide, (self.encoding, self.density)
 
 
-def guided(schema: Schema, values: Values, weights: Floats | None) -> tuple[Guide, Values]:
-    """A guide and whole training rows. The seed is fixed, so that checkpoints know them."""
+Completer = Callable[[Values], Values]
+
+
+def guided(schema: Schema, values: Values, weights: Floats | None) -> tuple[Guide, Completer]:
+    """A guide, and what makes training rows whole. The seed is fixed, for checkpoints' sake."""
     rng = np.random.default_rng(0)
     guide = Guide.fit(schema, values, weights, rng)
-    return guide, guide.completed(values, rng)
+    return guide, lambda own: guide.completed(own, rng)
 
 
-def completed(schema: Schema, values: Values, weights: Floats | None) -> Values:
-    """The rows alone."""
-    return guided(schema, values, weights)[1] if gaps_of(schema, values).any() else values
+def completer(schema: Schema, values: Values, weights: Floats | None) -> Completer:
+    """The latter alone."""
+    return guided(schema, values, weights)[1] if gaps_of(schema, values).any() else list
 
 
 def gaps_of(schema: Schema, values: Values) -> Bools:

@@ -51,7 +51,7 @@ class Pictures:
         if (context := getattr(model, "context", None)) is not None:
             images = images.select(*[context] if isinstance(context, str) else context)
         attributes, values = Attributes.fit(images.attributes, model.column_types, weights)
-        features, rng = attributes.features(values), generator(model.random_state)
+        features, rng = attributes.features(values), model._generator()
         painter = model._paint(Lesson(images, attributes, values, features, weights, rng))
         return cls(images.form, attributes, painter, not isinstance(X, Images))
 

@@ -1,13 +1,12 @@
 """How large each network of images is, and how it is trained, where the user has not said."""
 
-import tempfile
 from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ptheta.core.arrays import Array
+from ptheta.core.arrays import Array, scratch
 from ptheta.core.errors import DataError, SettingError
 from ptheta.core.optional import require_torch
 from ptheta.core.settings import check_count, check_count_or_auto
@@ -30,7 +29,6 @@ _WORK = 4e12
 _CHECK_WORK = 1e10
 _LEAST_STEPS = 200
 _MOST_BATCH_PIXELS = 2**17
-_MOST_BYTES_IN_MEMORY = 2**30
 _SKETCH_IMAGES = 4000
 _SKETCH_RANK = 32
 _SURVEYED_VALUES = 2**24
@@ -152,14 +150,9 @@ def _some(lesson: Lesson, count: int) -> Lesson:
 
 
 def _packed(lesson: Lesson) -> Array:
-    """A row of bytes for each image: its features, then its pixels. Many wait in a file."""
+    """A row of bytes for each image: its features, then its pixels."""
     told = np.ascontiguousarray(lesson.features, np.float32).view(np.uint8)
-    shape = len(told), told.shape[1] + lesson.images.form.size
-    if shape[0] * shape[1] <= _MOST_BYTES_IN_MEMORY:
-        rows = np.empty(shape, np.uint8)
-    else:
-        with tempfile.TemporaryFile() as file:
-            rows = np.memmap(file, np.uint8, "w+", shape=shape)
+    rows = scratch((len(told), told.shape[1] + lesson.images.form.size), np.uint8)
     rows[:, : told.shape[1]] = told
     for part, pixels in lesson.images.batches():
         rows[part, told.shape[1] :] = pixels.reshape(len(pixels), -1)

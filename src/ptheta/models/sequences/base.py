@@ -1,20 +1,23 @@
 """The interface of every model of sequences. A family supplies only the mathematics, on steps."""
 
+import copy
 from abc import abstractmethod
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
 from ptheta.core.arrays import Floats, Ints
-from ptheta.core.errors import DataError, SettingError
+from ptheta.core.errors import DataError, SettingError, UnsupportedError
 from ptheta.core.settings import Seed, check_count, check_weights, generator
 from ptheta.data.columns import UNSEEN, Levels, Numbers, is_learned
 from ptheta.data.gaps import Gaps, fit_gaps
 from ptheta.data.inference import ColumnTypes, declared_kinds
 from ptheta.data.masks import read_mask
+from ptheta.data.parts.parts import Parts
 from ptheta.data.schema import Schema, Values
 from ptheta.data.sequences.forms import NAMED, Form
+from ptheta.data.sequences.in_parts import regrouped
 from ptheta.data.sequences.sequences import Sequences, bounds_of, steps_between
 from ptheta.data.storage import Name, Storage
 from ptheta.data.table import Table, assemble
@@ -23,18 +26,25 @@ from ptheta.fitting.em import Run
 from ptheta.models.conditional import Conditional
 from ptheta.models.contract import Model
 from ptheta.models.lengths import MOST_STEPS, drawn_lengths, length_quantiles
+from ptheta.models.sequences.excerpt import WholeSequences, standing_in
 from ptheta.models.sequences.forecast import Forecast
 from ptheta.models.sequences.mistakes import refuses_lengths, tell_what_is_odd
 from ptheta.models.sequences.steps import Spans, Steps, totals
+from ptheta.models.table_model import levels_among
 
 
 class Lesson(NamedTuple):
-    """Training data without its sequences of zero weight. `table` has only the columns to learn."""
+    """Training data without its sequences of zero weight. `table` has only the columns to learn.
+
+    With a `whole`, these stand for it, and `shown` has those columns of its excerpt.
+    """
 
     sequences: Sequences
     table: Table
     kinds: dict[Name, str]
     weights: Floats | None
+    whole: WholeSequences | None = None
+    shown: Table | None = None
 
     def steps(self, schema: Schema) -> Steps:
         values = schema.pooled(schema.read(self.table, range(len(schema.columns))))
@@ -49,6 +59,8 @@ class SequenceModel(Model):
     form_: Form
     lengths_: Ints
     column_types: ColumnTypes
+    _fits_in_parts: ClassVar[bool] = False
+    _n_before = 0
 
     @abstractmethod
     def _learn(self, lesson: Lesson, y: Any, rng: np.random.Generator) -> tuple[Schema, Steps]:
@@ -75,10 +87,19 @@ class SequenceModel(Model):
     @refuses_lengths
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Learn from `Sequences`, or what they are made of. A weight is of a whole sequence."""
-        sequences = Sequences(X).with_found_order()
+        given, whole = Sequences(X), None
+        if isinstance(given, Parts):
+            if sample_weight is not None or not isinstance(y, str | int | None):
+                raise SettingError("Sequences in parts take no weights, and y names a column.")
+            X, whole = standing_in(given, [*levels_among(self.column_types), y])
+            if whole and not self._fits_in_parts:
+                raise UnsupportedError(
+                    f"{type(self).__name__} is fitted in memory; HMM takes sequences in parts."
+                )
+        sequences = (X if isinstance(given, Parts) else given).with_found_order()
         sequences.require_steps()
         tell_what_is_odd(X, sequences)
-        y = self._labels(sequences, y)
+        y = self._labels(sequences, y, whole)
         weights = check_weights(sample_weight, len(sequences))
         if weights is not None and not weights.all():
             if y is not None:
@@ -92,14 +113,23 @@ class SequenceModel(Model):
             name: kinds[at] for name, at in zip(table.names, positions, strict=True) if at in kinds
         }
         schema, steps = self._learn(
-            Lesson(sequences, table, kinds_kept, weights), y, generator(self.random_state)
+            Lesson(
+                sequences,
+                table,
+                kinds_kept,
+                weights,
+                whole,
+                whole and whole.table.select(positions),
+            ),
+            y,
+            generator(self.random_state),
         )
-        self.lengths_ = length_quantiles(sequences.lengths, weights)
+        self.lengths_ = whole.lengths if whole else length_quantiles(sequences.lengths, weights)
         self.schema_, self.form_ = schema, sequences.form
         self.gaps_ = fit_gaps(schema, steps.values, steps.step_weights())
         return self
 
-    def _labels(self, sequences: Sequences, y: Any) -> Any:
+    def _labels(self, sequences: Sequences, y: Any, whole: WholeSequences | None) -> Any:
         """What `_learn` gets for y, which has a `take` of steps. Most models ignore it."""
         return None
 
@@ -111,6 +141,23 @@ class SequenceModel(Model):
         self.converged_, self.n_iter_ = run.converged, len(run.history)
         self.log_likelihoods_ = [step + offset for step in run.history]
         run.warn_unless_converged(self, tol)
+
+    def _batch(self, X: Any, sample_weight: Any) -> tuple[Sequences, Floats | None]:
+        """More training sequences, and their weights."""
+        sequences = self._sequences(X)
+        sequences.require_steps()
+        return sequences, check_weights(sample_weight, len(sequences))
+
+    def _in_parts(self, X: Any) -> Parts | None:
+        parts = super()._in_parts(X)
+        self._require_fitted()
+        is_bare = parts is not None and not parts.kind and self.form_.by is not None
+        return regrouped(parts, self.form_.by) if parts and is_bare else parts
+
+    def _numbering_from(self, n_before: int) -> Self:
+        later = copy.copy(self)
+        later._n_before = n_before
+        return later
 
     def _adopt_by_hand(self, schema: Schema, form: Form) -> None:
         self.schema_, self.form_, self.gaps_ = schema, form, Gaps({}, {})
@@ -215,7 +262,7 @@ class SequenceModel(Model):
         values = self._draw(bounds, (past, prefixes) if past and prefixes else None, rng)
         if missing and self.gaps_.trees and (self.form_.kind != "strings" or self.form_.gap):
             values = self.gaps_.apply(values, rng, {})[0]
-        ids, origins = list(range(1, count + 1)), None
+        ids, origins = list(range(self._n_before + 1, self._n_before + count + 1)), None
         if prefixes is not None:
             ids = prefixes.ids if len(prefixes) == count else ids
             own, fitted = prefixes.form.timeline, self.form_.timeline

@@ -28,6 +28,10 @@ class Steps(NamedTuple):
     def lengths(self) -> Ints:
         return np.diff(self.bounds)
 
+    @property
+    def total_weight(self) -> float:
+        return self.n_steps if self.weights is None else float(self.weights @ self.lengths)
+
     def step_weights(self) -> Floats | None:
         return None if self.weights is None else np.repeat(self.weights, self.lengths)
 

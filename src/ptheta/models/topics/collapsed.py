@@ -71,6 +71,8 @@ class _Block(NamedTuple):
 class Collapsed:
     """The executor of EM's loop, in which a pass is a sweep and the parameters are the priors."""
 
+    total_weight = 1.0
+
     def __init__(
         self, counts: Any, weights: Floats, k: int, rng: np.random.Generator, n_jobs: int | None
     ) -> None:

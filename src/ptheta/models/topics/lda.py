@@ -10,14 +10,18 @@ from sklearn.base import TransformerMixin
 
 from ptheta.core import settings
 from ptheta.core.arrays import Array, Floats, Ints
+from ptheta.core.atomic import PathLike
 from ptheta.core.errors import ConditionError, DataError, SettingError
 from ptheta.core.progress import task
 from ptheta.core.settings import Seed
 from ptheta.data.documents.corpus import Corpus
 from ptheta.data.documents.counting import Tokenizer
+from ptheta.data.parts.parts import Parts, drawn_rows
+from ptheta.fitting.em import Executor, Run, run_em
 from ptheta.measures.coherence import npmi
 from ptheta.models.contract import Abilities, Model
 from ptheta.models.lengths import drawn_lengths, length_quantiles
+from ptheta.models.topics import in_parts
 from ptheta.models.topics.stochastic import stepped
 from ptheta.models.topics.topics import Topics, document_lengths
 from ptheta.models.topics.training import Training
@@ -36,6 +40,7 @@ class LDA(TransformerMixin, Model):
             learns them; `alpha` then differs by topic.
         tol: it stops when a sweep gains less for a left-out token; 0 runs all of `max_iter`.
         method: "batch", "stochastic", or "auto" for the batch form if that takes under 512 MB.
+        checkpoint: a file to keep the state of EM in, and to resume from if it is there.
         tokenizer: for bare strings, as in `Corpus`. It is not saved.
 
     >>> documents = [["ant", "bee"] * 5, ["cod", "eel"] * 5] * 5
@@ -69,6 +74,7 @@ class LDA(TransformerMixin, Model):
         tokenizer: Tokenizer | None = None,
         random_state: Seed = None,
         n_jobs: int | None = None,
+        checkpoint: PathLike | None = None,
     ) -> None:
         self.n_topics = n_topics
         self.alpha = alpha
@@ -79,6 +85,7 @@ class LDA(TransformerMixin, Model):
         self.tokenizer = tokenizer
         self.random_state = random_state
         self.n_jobs = n_jobs
+        self.checkpoint = checkpoint
 
     def _training(self) -> Training:
         alpha, eta = (
@@ -102,9 +109,10 @@ class LDA(TransformerMixin, Model):
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Learn from a `Corpus`, or what one is made of. A weight is of a whole document."""
         training, rng = self._training(), settings.generator(self.random_state)
-        corpus, weights = _weighted(Corpus(X, tokenizer=self.tokenizer), sample_weight)
-        words = Vocabulary.of(corpus)
-        if not (counts := words.counts(corpus)).nnz:
+        words, counts, weights, every = self._documents(
+            Corpus(X, tokenizer=self.tokenizer), sample_weight
+        )
+        if not counts.nnz:
             raise DataError(
                 "There are no words to learn from: the documents are empty, or hold only stop "
                 "words and words outside min_df and max_df."
@@ -114,15 +122,54 @@ class LDA(TransformerMixin, Model):
         )
         if k > _MOST_TOPICS:
             raise SettingError(f"There can be at most {_MOST_TOPICS:,} topics, not {k:,}.")
-        if not k:
+        journal = self._journal([counts.data, counts.indices, counts.indptr, weights])
+        if journal.run:
+            topics, run = journal.run.parameters, replace(journal.run, converged=True)
+        else:
             with task("Choosing the number of topics") as advance:
-                k = training.best_size(counts, weights, rng, advance)
-        with task("Fitting", None if training.tol else training.max_iter) as advance:
-            self.topics_, run = training.fit(counts, weights, k, rng, advance)
+                k = k or training.best_size(counts, weights, rng, advance)
+            with task("Fitting", None if training.tol else training.max_iter) as advance:
+                topics, run = training.fit(counts, weights, k, rng, advance)
+            if keep := journal.keeper():
+                keep(Run(topics, () if every else run.history, True))
+        if every:
+            with task("Passing over all the documents") as advance:
+                start = Run(
+                    in_parts.Refolding(topics, self.n_jobs),
+                    journal.run.history if journal.run else (),
+                )
+                keep = journal.keeper(lambda parameters: parameters.topics)
+                run = run_em(start, every, training.max_iter, 3 * training.tol, advance, keep)
+                topics = run.parameters.topics
+        self.topics_ = topics
         self.words_, self.lengths_ = words, length_quantiles(document_lengths(counts), weights)
         self.converged_, self.n_iter_ = run.converged, len(run.history)
         run.warn_unless_converged(self, training.tol)
         return self
+
+    def _documents(
+        self, corpus: Any, sample_weight: Any
+    ) -> tuple[Vocabulary, Any, Floats, Executor | None]:
+        """The words; counts and weights to fit in memory; and, if those are a sample, all of them.
+
+        What the other methods hold between passes is too large for a checkpoint.
+        """
+        if isinstance(corpus, Parts):
+            if sample_weight is not None:
+                raise SettingError("Documents in parts take no weights.")
+            words, counts, matrices = in_parts.sampled(corpus)
+            return (
+                words,
+                counts,
+                np.ones(counts.shape[0]),
+                in_parts.spread_of(matrices) if matrices else None,
+            )
+        corpus, weights = _weighted(corpus, sample_weight)
+        counts = (words := Vocabulary.of(corpus)).counts(corpus)
+        if self.checkpoint is None or counts.nnz <= in_parts.MOST_ENTRIES:
+            return words, counts, weights, None
+        some = drawn_rows(len(weights), len(weights) * in_parts.MOST_ENTRIES // counts.nnz + 1, 0)
+        return words, counts[some], weights[some], in_parts.executor_of(counts, weights)
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Learn from more documents, which may bring new words. The first batch is a `fit`."""

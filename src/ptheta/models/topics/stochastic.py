@@ -45,7 +45,7 @@ class Stochastic:
         n_jobs: int | None,
     ) -> None:
         self.topics, self._counts, self._weights = topics, counts, weights
-        self._n_tokens, self._n_seen = n_tokens, float(topics.sizes.sum())
+        self.total_weight, self._n_seen = n_tokens, float(topics.sizes.sum())
         self._rng, self._n_jobs = rng, n_jobs
 
     def expect(self, parameters: Any) -> Expectation:
@@ -55,7 +55,12 @@ class Stochastic:
             batch, weights = self._counts[np.sort(rows)], self._weights[np.sort(rows)]
             n_seen = self._n_seen + float(weights @ document_lengths(batch))
             self.topics, own = stepped(
-                self.topics, batch, weights, self._n_seen, min(n_seen, self._n_tokens), self._n_jobs
+                self.topics,
+                batch,
+                weights,
+                self._n_seen,
+                min(n_seen, self.total_weight),
+                self._n_jobs,
             )
             self._n_seen, total = n_seen, total + own
-        return Expectation(total / self._n_tokens, (1.0, 0.0))
+        return Expectation(total / self.total_weight, (1.0, 0.0))

@@ -99,7 +99,7 @@ class _Pair(LatentNetwork):
 
     def decode(self, latents: Tensor, context: Tensor) -> Tensor:
         # A little too wide, so that black and white can be reached.
-        soft = 1.05 * self.decoder(latents, context).tanh()
+        soft = 1.05 * self.decoder(latents, context).float().tanh()
         return soft + (soft.clamp(-1, 1) - soft).detach()
 
     def feature_maps(self, x: Tensor) -> list[Tensor]:

@@ -17,5 +17,9 @@ def descend(
         point, given = nn.Parameter(start.contiguous().clone()), [own.clone() for own in given]
         optimiser = AdamW(nn.ParameterList([point]), Plan(n_steps, len(start), rate, 0.0))
         for step in range(n_steps):
-            optimiser.step(loss(point, *given), [point], rate * (1 - step / n_steps))
+            optimiser.step(
+                torch.autograd.grad(loss(point, *given), point),
+                [point],
+                rate * (1 - step / n_steps),
+            )
     return point.detach()

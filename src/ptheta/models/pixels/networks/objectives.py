@@ -48,6 +48,7 @@ class Likelihood(_OfImages):
 
 class Reconstruction(_OfImages):
     network: Plain
+    tolerates_half = True
 
     def _losses(self, x: Tensor, context: Tensor, noise: Fresh) -> Tensor:
         return self.network.errors(x, context)
@@ -111,6 +112,7 @@ class _Contest(Objective):
 
 class Game(_Contest):
     network: Adversarial
+    tolerates_half = True
 
     def __init__(self, network: Adversarial, kind: str, penalty: float) -> None:
         super().__init__(kind, penalty)

@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 
 from ptheta.core.arrays import Array, Bools, Floats, Ints
+from ptheta.core.records import stored
 from ptheta.distributions.bank import Statistics, add_statistics
 from ptheta.distributions.categorical import Categorical
 from ptheta.fitting.em import Expectation
@@ -18,6 +19,7 @@ class ImpossibleStepError(Exception):
     """Its argument is the step, among all."""
 
 
+@stored("hidden_rules")
 @dataclass(frozen=True)
 class Rules:
     """`smoothing` is the imaginary starts, and moves from each state, spread over those allowed."""
@@ -36,6 +38,7 @@ class Rules:
         return np.divide(smoothed, totals, where=totals > 1e-300, out=present.copy())
 
 
+@stored("hidden")
 @dataclass(frozen=True)
 class Hidden:
     chain: Chain
@@ -88,6 +91,10 @@ class Hidden:
             kept.smoothing = levels.smoothing
             emissions = replace(emissions, bank=replace(emissions.bank, levels=kept))
         return replace(self, chain=Chain(start, transitions), emissions=emissions)
+
+    def centred(self, statistics: Statistics) -> Statistics:
+        totals, own = statistics[2]
+        return *statistics[:2], (totals, self.emissions.bank.centred(own)), []
 
     def log_steps(self, observed: Observed) -> Floats:
         """Without the offsets of the points."""

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import replace
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 import pandas as pd
 
 from ptheta.core import settings
 from ptheta.core.arrays import Array, Floats, Ints
+from ptheta.core.atomic import PathLike
 from ptheta.core.errors import DataError, SettingError
 from ptheta.core.progress import task
 from ptheta.core.settings import Seed
@@ -22,10 +23,14 @@ from ptheta.data.storage import as_arrow
 from ptheta.data.text import is_text
 from ptheta.distributions.covariance import COVARIANCE_TYPES
 from ptheta.distributions.normal import Normal
+from ptheta.fitting import stepwise
 from ptheta.fitting.em import Run
+from ptheta.fitting.spread import Spread
+from ptheta.fitting.stepwise import Memory
 from ptheta.models.classifiers.labels import class_names
 from ptheta.models.conditional import Conditional
 from ptheta.models.contract import Abilities
+from ptheta.models.mixtures.growing import grown
 from ptheta.models.sequences.base import (
     Lesson,
     SequenceModel,
@@ -34,11 +39,13 @@ from ptheta.models.sequences.base import (
     steps_of,
 )
 from ptheta.models.sequences.columns import step_schema
+from ptheta.models.sequences.excerpt import WholeSequences
 from ptheta.models.sequences.hidden import fitting
 from ptheta.models.sequences.hidden.baum_welch import Hidden, ImpossibleStepError, Rules
 from ptheta.models.sequences.hidden.chain import Chain
 from ptheta.models.sequences.hidden.emissions import Emissions, points_of
 from ptheta.models.sequences.hidden.given import given_chain, given_emissions
+from ptheta.models.sequences.hidden.in_parts import Reader, spread_of
 from ptheta.models.sequences.hidden.inference import Inference
 from ptheta.models.sequences.hidden.observed import Observed
 from ptheta.models.sequences.hidden.search import Search
@@ -46,6 +53,7 @@ from ptheta.models.sequences.hidden.spelling import Clues
 from ptheta.models.sequences.hidden.states import Known, known_states, numbered
 from ptheta.models.sequences.mistakes import refuses_lengths
 from ptheta.models.sequences.steps import Steps
+from ptheta.models.table_model import levels_among
 
 Result = TypeVar("Result")
 
@@ -66,6 +74,7 @@ class HMM(SequenceModel):
         fixed: which of "start", "transitions" and "emissions" keep their given values.
         tol: EM stops when a step's mean log likelihood gains less; 0 runs all of `max_iter`.
             "auto" stops when the gain is small beside what fitting noise alone would gain.
+        checkpoint: a file to keep the state of EM in, and to resume from if it is there.
         n_init: the starts to race. "auto" is 8, or 1 if `tol` is 0. Symbols get as many again.
 
     >>> model = HMM.from_parameters([0.5, 0.5], [[0.9, 0.1], [0.1, 0.9]], [[0.8, 0.2], [0.2, 0.8]])
@@ -82,7 +91,10 @@ class HMM(SequenceModel):
         marginalises_gaps=True,
     )
     _unsaved_arguments = ("emissions",)
+    _fits_in_parts = True
     encoding_: Encoding
+    rules_: Rules
+    memory_: Memory | None
     chain_: Chain
     emissions_: Emissions
     label_: Levels
@@ -107,6 +119,7 @@ class HMM(SequenceModel):
         column_types: ColumnTypes = None,
         random_state: Seed = None,
         n_jobs: int | None = None,
+        checkpoint: PathLike | None = None,
     ) -> None:
         self.n_states = n_states
         self.max_iter = max_iter
@@ -124,6 +137,7 @@ class HMM(SequenceModel):
         self.column_types = column_types
         self.random_state = random_state
         self.n_jobs = n_jobs
+        self.checkpoint = checkpoint
 
     @classmethod
     def from_parameters(
@@ -173,8 +187,53 @@ class HMM(SequenceModel):
         """
         return super().fit(X, y, sample_weight)
 
-    def _labels(self, sequences: Sequences, y: Any) -> Known | None:
-        return None if y is None else known_states(sequences, y)
+    @refuses_lengths
+    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Learn from more sequences, by one step of EM. The first batch is a `fit`.
+
+        That one settles the states. Symbols and levels may come later.
+        """
+        if not (memory := vars(self).get("memory_")):
+            return self.fit(X, y, sample_weight)
+        (sequences, weights), (starts, moves, (totals, own), _) = (
+            self._batch(X, sample_weight),
+            memory.statistics,
+        )
+        skipped = None if y is None else known_states(sequences, y).position
+        positions = positions_of(sequences, self.schema_, self.form_, "HMM", skipped)
+        cells = [None if at is None else sequences.table.column(at) for at in positions]
+        encoding, bank, visits = self.encoding_, self.emissions_.bank, starts + moves.sum(axis=0)
+        # No symbol is too rare to keep. Zeros that the user gave are of the old ones alone.
+        declared = (
+            levels_among(self.column_types) if self.form_.kind in NAMED else self.schema_.names
+        )
+        if self.rules_.may_emit is None and "emissions" not in self.rules_.fixed:
+            shares = (visits[:, None] * self.emissions_.weights).ravel()
+            encoding, bank, own = grown(encoding, bank, own, shares, cells, declared)
+        hidden = Hidden(self.chain_, replace(self.emissions_, bank=bank), self.rules_)
+        observed = Reader(encoding, self.form_, self.label_, y, self.n_jobs).read(
+            sequences, weights
+        )
+        assert observed
+        memory = Memory((starts, moves, (totals, own), []), memory.weight)
+        is_known = observed[0].known is not None and observed[0].known.min() >= 0
+        try:
+            run, self.memory_ = stepwise.step(
+                hidden,
+                memory,
+                observed[0].executor(hidden.emissions),
+                1.0 if is_known else stepwise.FORGETFUL,
+            )
+        except ImpossibleStepError as error:
+            raise impossible_error(sequences, error.args[0]) from None
+        self._adopt(
+            encoding, run.parameters.chain, run.parameters.emissions, self.label_, self.clues_
+        )
+        self.schema_ = encoding.schema
+        return self
+
+    def _labels(self, sequences: Sequences, y: Any, whole: WholeSequences | None) -> Known | None:
+        return None if y is None else known_states(sequences, y, whole and whole.table)
 
     def _learned_positions(self, sequences: Sequences, y: Known | None) -> list[int]:
         positions = [at for at in sequences.value_positions if not (y and at == y.position)]
@@ -197,7 +256,9 @@ class HMM(SequenceModel):
             steps = steps._replace(weights=lesson.weights)
         else:
             encoding = fitting.plain_encoding(
-                step_schema(lesson.table, lesson.kinds, sequences.form.kind in NAMED)
+                step_schema(
+                    lesson.shown or lesson.table, lesson.kinds, sequences.form.kind in NAMED
+                )
             )
             steps = lesson.steps(encoding.schema)
         known = y.among(k) if y and (y.codes >= 0).any() else None
@@ -214,9 +275,34 @@ class HMM(SequenceModel):
         k = len(known.label.levels) if known else k
         if k and k > _MOST_STATES:
             raise SettingError(f"There can be at most {_MOST_STATES:,} states, not {k:,}.")
+        whole, every = lesson.whole, cast(Observed | Spread, observed)
+        offset = float(
+            np.average(np.broadcast_to(offset, steps.n_steps), weights=steps.step_weights())
+        )
+        journal = self._journal(
+            [*steps.values, steps.bounds, steps.weights, observed.known],
+            whole.n_steps if whole else 0,
+        )
         try:
-            run = self._run(search, observed, k, chain, emissions, rng)
+            run = journal.run or self._start(search, observed, k, chain, emissions, rng)
+            if whole:
+                if not (journal.run or given):
+                    run = Run((search.finish(observed, run) if search.tol else run).parameters)
+                reader = Reader(
+                    encoding, sequences.form, known and known.label, known and known.y, self.n_jobs
+                )
+                every, offset = spread_of(whole.parts, whole.n_steps, reader)
+            if run.converged and not run.history:
+                statistics = observed.executor(run.parameters.emissions).expect(run.parameters)[1]
+                run = replace(run, statistics=statistics)
+            else:
+                with task("Fitting", None if search.tol else search.max_iter) as advance:
+                    run = search.finish(every, run, advance, journal.keeper())
         except ImpossibleStepError as error:
+            if whole:
+                raise DataError(
+                    "The model gives probability 0 to a step. Score the sequences to find it."
+                ) from None
             raise impossible_error(sequences, error.args[0]) from None
         hidden = run.parameters
         if hidden.emissions.bank.numbers:
@@ -225,11 +311,9 @@ class HMM(SequenceModel):
         self._adopt(
             encoding, hidden.chain, hidden.emissions, label, _clues(encoding, steps, known, hidden)
         )
-        self._record(
-            run,
-            float(np.average(np.broadcast_to(offset, steps.n_steps), weights=steps.step_weights())),
-            search.tol,
-        )
+        n_steps = whole.n_steps if whole else steps.total_weight
+        self.rules_, self.memory_ = search.rules, stepwise.remembered(run, n_steps)
+        self._record(run, offset, search.tol)
         return encoding.schema, steps
 
     def _search(
@@ -272,7 +356,7 @@ class HMM(SequenceModel):
             settings.check_count_or_auto("n_init", self.n_init) or (8 if tol else 1),
         )
 
-    def _run(
+    def _start(
         self,
         search: Search,
         observed: Observed,
@@ -303,8 +387,7 @@ class HMM(SequenceModel):
                 return Run(hidden, converged=True)
         else:
             run = search.best_start(observed, k, chain, rng)
-        with task("Fitting", None if search.tol else search.max_iter) as advance:
-            return search.finish(observed, run, advance)
+        return run
 
     def _infer(
         self, steps: Steps, sequences: Sequences, work: Callable[[Inference], Result]

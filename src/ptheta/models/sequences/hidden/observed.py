@@ -143,6 +143,7 @@ class Pieces:
     def __init__(self, observed: Observed, emissions: Emissions) -> None:
         self._observed, self._emissions = observed, emissions
         self._threads = self._over(in_pieces=True)
+        self.total_weight = self._threads.total_weight
 
     def _over(self, in_pieces: bool) -> Threads:
         observed = self._observed
@@ -157,6 +158,6 @@ class Pieces:
         with suppress(SeamError):
             found = self._threads.expect(parameters)
             if all(later.joins(earlier) for earlier, later in pairwise(found.statistics[-1])):
-                return found
+                return Expectation(found.log_likelihood, (*found.statistics[:-1], []))
         self._threads = self._over(in_pieces=False)
         return self._threads.expect(parameters)

@@ -1,5 +1,6 @@
 """Where Baum-Welch starts from, and how many states to have."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,6 +10,7 @@ from ptheta.core.progress import Advance
 from ptheta.distributions.categorical import Categorical
 from ptheta.fitting import sizing
 from ptheta.fitting.em import Run, race, run_em
+from ptheta.fitting.spread import Spread
 from ptheta.models.mixtures.starts import Starts
 from ptheta.models.mixtures.training import Family, Training
 from ptheta.models.sequences.hidden.baum_welch import Hidden, Rules
@@ -37,15 +39,20 @@ class Search:
     n_starts: int
 
     def finish(
-        self, observed: Observed, run: Run[Hidden], advance: Advance | None = None
+        self,
+        steps: Observed | Spread,
+        run: Run[Hidden],
+        advance: Advance | None = None,
+        keep: Callable[[Run[Hidden]], None] | None = None,
     ) -> Run[Hidden]:
-        executor = observed.executor(run.parameters.emissions)
+        executor = steps if isinstance(steps, Spread) else steps.executor(run.parameters.emissions)
         return run_em(
-            run, executor, self.max_iter, self._tolerance(observed, run.parameters), advance
+            run, executor, self.max_iter, self._tolerance(steps, run.parameters), advance, keep
         )
 
-    def _tolerance(self, observed: Observed, hidden: Hidden) -> float:
-        return max(self.tol, min(self.noise_share * hidden.n_parameters / observed.n_steps, 0.01))
+    def _tolerance(self, steps: Observed | Spread, hidden: Hidden) -> float:
+        n_steps = steps.total_weight if isinstance(steps, Spread) else steps.n_steps
+        return max(self.tol, min(self.noise_share * hidden.n_parameters / n_steps, 0.01))
 
     def _training(self, observed: Observed) -> Training:
         return Training(observed.points, observed.step_weights, self.family, observed.n_jobs)

@@ -11,6 +11,7 @@ from ptheta.data.schema import find_column
 from ptheta.data.sequences.forms import NAMED
 from ptheta.data.sequences.sequences import Sequences
 from ptheta.data.storage import Storage
+from ptheta.data.table import Table
 from ptheta.models.classifiers import labels
 
 
@@ -20,6 +21,8 @@ class Known(NamedTuple):
     label: Levels
     codes: Ints
     position: int | None
+    # As the user gave it.
+    y: Any = None
 
     def take(self, steps: Ints) -> "Known":
         return self._replace(codes=self.codes[steps])
@@ -43,7 +46,8 @@ def numbered(n_states: int) -> Levels:
     return Levels("state", "categorical", Storage("int64"), tuple(range(n_states)))
 
 
-def known_states(sequences: Sequences, y: Any) -> Known:
+def known_states(sequences: Sequences, y: Any, more: Table | None = None) -> Known:
+    """`more` rows of the same table may show more states."""
     position = None
     if isinstance(y, str | int) and sequences.form.kind in NAMED:
         position = find_column(y, sequences.table.names)
@@ -56,8 +60,9 @@ def known_states(sequences: Sequences, y: Any) -> Known:
             table = labels.label_table(y)
         else:
             table = _flat(sequences, y)
-    label = labels.infer_label(table, "state" if position is None else table.names[0])
-    return Known(label, sequences.in_order(labels.class_codes(label, table.column(0))), position)
+    shown = table if more is None or position is None else more.only(position)
+    label = labels.infer_label(shown, "state" if position is None else table.names[0])
+    return Known(label, sequences.in_order(labels.class_codes(label, table.column(0))), position, y)
 
 
 def _flat(sequences: Sequences, y: Any) -> Any:

@@ -1,13 +1,15 @@
 """What `StateSpace` and `VectorAR` do once they are fitted."""
 
-from dataclasses import replace
-from typing import Any, NamedTuple
+from abc import abstractmethod
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy.special import ndtri
 
 from ptheta.core.arrays import Floats, Ints
 from ptheta.core.errors import DataError, UnsupportedError
+from ptheta.core.records import stored
 from ptheta.data.columns import Column, Identifier, Numbers, is_learned, separate_values
 from ptheta.data.inference import infer_columns, real_schema
 from ptheta.data.scale import LOG_UNSEEN
@@ -16,9 +18,13 @@ from ptheta.data.schema import Schema, Values
 from ptheta.data.sequences.sequences import Sequences
 from ptheta.data.storage import Raw, Storage, as_arrow
 from ptheta.distributions.covariance import variance_floor
+from ptheta.fitting import stepwise
+from ptheta.fitting.em import Run
+from ptheta.fitting.stepwise import Memory
 from ptheta.models.conditional import Conditional, Tabulated
 from ptheta.models.mixtures.real_matrix import describe_columns
 from ptheta.models.sequences.base import Lesson, SequenceModel
+from ptheta.models.sequences.linear.em import Linear, executor_of
 from ptheta.models.sequences.linear.system import System
 from ptheta.models.sequences.mistakes import refuses_lengths
 from ptheta.models.sequences.steps import Steps
@@ -133,8 +139,45 @@ class Normals(Conditional):
         return self._support()
 
 
+@stored("linear_learning")
+@dataclass(frozen=True, eq=False)
+class Learning:
+    """Where EM stands, in its own units: readings less `centre`, over `scales`."""
+
+    learner: Linear
+    memory: Memory | None
+    centre: Floats
+    scales: Floats
+
+
 class LinearModel(SequenceModel):
     system_: System
+    learning_: Learning
+    n_jobs: int | None
+    _forgetting = stepwise.FORGETFUL
+
+    @abstractmethod
+    def _in_units(self, learning: Learning) -> System: ...
+
+    def _settle(self, run: Run[Linear], steps: Steps, centre: Floats, scales: Floats) -> None:
+        self.learning_ = Learning(
+            run.parameters, stepwise.remembered(run, steps.total_weight), centre, scales
+        )
+        self.system_ = self._in_units(self.learning_)
+
+    @refuses_lengths
+    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Learn from more sequences, by one step of EM. The first batch is a `fit`."""
+        if not (learning := vars(self).get("learning_")):
+            return self.fit(X, y, sample_weight)
+        sequences, weights = self._batch(X, sample_weight)
+        steps = self._steps(sequences)._replace(weights=weights)
+        readings = (self._readings(steps) - learning.centre) / learning.scales
+        executor = executor_of(readings, steps.bounds, steps.step_weights(), self.n_jobs)
+        run, memory = stepwise.step(learning.learner, learning.memory, executor, self._forgetting)
+        self.learning_ = replace(learning, learner=run.parameters, memory=memory)
+        self.system_ = self._in_units(self.learning_)
+        return self
 
     def _readings(self, steps: Steps) -> Floats:
         return readings_of(self.schema_, steps)

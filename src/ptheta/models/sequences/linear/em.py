@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from ptheta.core.arrays import Array, Floats, Ints
+from ptheta.core.records import stored
 from ptheta.distributions.bank import Statistics, add_statistics
 from ptheta.fitting.em import Expectation, Threads
 from ptheta.models.sequences.linear.system import Slotted, System
@@ -67,6 +68,7 @@ def floored(covariance: Floats, floor: Floats | float) -> Floats:
     return (directions * np.maximum(variances, 1.0)) @ directions.T * scales * scales[:, None]
 
 
+@stored("linear_learner")
 @dataclass(frozen=True)
 class Linear:
     """`fixed` names the parts that stay. Only the first `n_moving` states have noise of their own.

@@ -8,6 +8,7 @@ import numpy as np
 
 from ptheta.core import settings
 from ptheta.core.arrays import Floats
+from ptheta.core.atomic import PathLike
 from ptheta.core.errors import DataError, SettingError
 from ptheta.core.progress import task
 from ptheta.core.settings import Seed
@@ -22,7 +23,7 @@ from ptheta.fitting.em import Run, run_em
 from ptheta.models.contract import Abilities
 from ptheta.models.sequences.base import Lesson
 from ptheta.models.sequences.linear import starts
-from ptheta.models.sequences.linear.base import LinearModel, Series
+from ptheta.models.sequences.linear.base import Learning, LinearModel, Series
 from ptheta.models.sequences.linear.em import Linear, executor_of
 from ptheta.models.sequences.linear.starts import PARTS
 from ptheta.models.sequences.linear.system import System
@@ -53,6 +54,7 @@ class StateSpace(LinearModel):
         transition, ...: where EM starts. A number stands for that times the identity.
         fixed: the names of the given parameters that stay. An offset stays with its matrix.
         covariance_type: "full" or "diag", for the noise of the readings.
+        checkpoint: a file to keep the state of EM in, and to resume from if it is there.
         tol: EM stops when a step's mean log likelihood gains less; 0 runs all of `max_iter`.
 
     >>> model = StateSpace.from_parameters(1, [[1], [1]], 1, 1, initial_covariance=1)
@@ -89,6 +91,7 @@ class StateSpace(LinearModel):
         column_types: ColumnTypes = None,
         random_state: Seed = None,
         n_jobs: int | None = None,
+        checkpoint: PathLike | None = None,
     ) -> None:
         self.n_states = n_states
         self.max_iter = max_iter
@@ -106,6 +109,7 @@ class StateSpace(LinearModel):
         self.column_types = column_types
         self.random_state = random_state
         self.n_jobs = n_jobs
+        self.checkpoint = checkpoint
 
     @classmethod
     def from_parameters(
@@ -162,12 +166,21 @@ class StateSpace(LinearModel):
             if settings.check_choice("fixed", part, PARTS[:6]) not in self._given():
                 raise SettingError(f"{part} cannot be fixed, since none is given.")
         max_iter = settings.check_count("max_iter", self.max_iter, least=0)
+        journal = self._journal([series.readings, series.steps.bounds, series.steps.weights])
+        centre, scales = series.centre, series.scales
         if self._given():
+            centre, scales = 0 * centre, np.ones(len(scales))
             given = starts.shaped(self._given(), size, len(series.centre))
             start, readings, offset = starts.around(given, series, size), series.readings, 0.0
             floor = series.floor
         else:
-            start = starts.subspace(series, size) if size else self._best_start(series, rng)
+            start = (
+                journal.run.parameters.system
+                if journal.run
+                else starts.subspace(series, size)
+                if size
+                else self._best_start(series, rng)
+            )
             readings, offset, floor = (
                 series.standardised(),
                 series.log_jacobian(),
@@ -183,12 +196,21 @@ class StateSpace(LinearModel):
             else settings.check_amount("tol", self.tol)
         )
         with task("Fitting", None if tol else max_iter) as advance:
-            run = run_em(Run(self._learner(start, fixed, floor)), executor, max_iter, tol, advance)
-        self.system_ = (
-            run.parameters.system if self._given() else _in_units(run.parameters.system, series)
-        )
+            run = journal.run or Run(self._learner(start, fixed, floor))
+            run = run_em(run, executor, max_iter, tol, advance, journal.keeper())
+        self._settle(run, series.steps, centre, scales)
         self._record(run, offset, tol)
         return series.schema, series.steps
+
+    def _in_units(self, learning: Learning) -> System:
+        system = learning.learner.system
+        return replace(
+            system,
+            observation=system.observation * learning.scales[:, None],
+            observation_offset=system.observation_offset * learning.scales + learning.centre,
+            observation_covariance=system.observation_covariance
+            * np.outer(learning.scales, learning.scales),
+        )
 
     def _learner(self, system: System, fixed: frozenset[str], floor: Floats) -> Linear:
         is_diagonal = (
@@ -274,13 +296,3 @@ class StateSpace(LinearModel):
 def _n_parameters(m: int, d: int) -> int:
     """Those that the readings can tell apart: the states may be changed by any linear map."""
     return 2 * m * d + d * (d + 1) // 2 + d + m
-
-
-def _in_units(system: System, series: Series) -> System:
-    return replace(
-        system,
-        observation=system.observation * series.scales[:, None],
-        observation_offset=system.observation_offset * series.scales + series.centre,
-        observation_covariance=system.observation_covariance
-        * np.outer(series.scales, series.scales),
-    )

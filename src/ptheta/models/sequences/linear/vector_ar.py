@@ -16,7 +16,7 @@ from ptheta.data.sequences.sequences import steps_between
 from ptheta.fitting.em import Run, run_em
 from ptheta.models.contract import Abilities
 from ptheta.models.sequences.base import Lesson
-from ptheta.models.sequences.linear.base import LinearModel, Series
+from ptheta.models.sequences.linear.base import Learning, LinearModel, Series
 from ptheta.models.sequences.linear.em import Linear, executor_of, floored, regress
 from ptheta.models.sequences.linear.system import System
 from ptheta.models.sequences.steps import Steps
@@ -54,6 +54,7 @@ class VectorAR(LinearModel):
         marginalises_gaps=True,
     )
     order_: int
+    _forgetting = 1.0
 
     def __init__(
         self,
@@ -94,9 +95,24 @@ class VectorAR(LinearModel):
             ):
                 break
             run, order = longer, order + 1
-        self.system_, self.order_ = _in_units(run.parameters.system, series), order
+        self._settle(run, series.steps, series.centre, series.scales)
+        self.order_ = order
         self._record(run, series.log_jacobian(), tol)
         return series.schema, series.steps
+
+    def _in_units(self, learning: Learning) -> System:
+        """The state stays centred, which keeps a small series on a large offset precise."""
+        system = learning.learner.system
+        scales = np.tile(learning.scales, len(system.transition) // len(learning.scales))
+        return replace(
+            system,
+            transition=system.transition * scales[:, None] / scales,
+            transition_covariance=system.transition_covariance * np.outer(scales, scales),
+            initial_mean=system.initial_mean * scales,
+            initial_covariance=system.initial_covariance * np.outer(scales, scales),
+            transition_offset=system.transition_offset * scales,
+            observation_offset=learning.centre,
+        )
 
     def _fit_order(self, series: Series, order: int, tol: float) -> Run[Linear]:
         d, floor, steps = len(series.centre), series.floor / series.scales**2, series.steps
@@ -110,7 +126,11 @@ class VectorAR(LinearModel):
         system = _companion(coefficients, floored(noise, floor), moments, floor)
         start = Linear(system, _FIXED if order else _FIXED | {"transition"}, d, floor)
         if not np.isnan(series.readings).any():
-            return Run(start, converged=True)
+            # The moments of the windows are those of EM's moves that its step looks at.
+            m = len(system.transition)
+            kept, moves = np.r_[:d, m : m + order * d, 2 * m], np.zeros((2 * m + 1,) * 2)
+            moves[np.ix_(kept, kept)] = moments
+            return Run(start, (), True, (np.zeros((m + 1, m + 1)), moves, 0.0))
         executor = executor_of(
             series.standardised(), steps.bounds, steps.step_weights(), self.n_jobs
         )
@@ -249,18 +269,4 @@ def _companion(coefficients: Floats, noise: Floats, moments: Floats, floor: Floa
         initial,
         offset,
         np.zeros(d),
-    )
-
-
-def _in_units(system: System, series: Series) -> System:
-    """The state stays centred, which keeps a small series on a large offset precise."""
-    scales = np.tile(series.scales, len(system.transition) // len(series.scales))
-    return replace(
-        system,
-        transition=system.transition * scales[:, None] / scales,
-        transition_covariance=system.transition_covariance * np.outer(scales, scales),
-        initial_mean=system.initial_mean * scales,
-        initial_covariance=system.initial_covariance * np.outer(scales, scales),
-        transition_offset=system.transition_offset * scales,
-        observation_offset=series.centre,
     )

@@ -1,0 +1,62 @@
+"""What any model does with data in parts: the same as with the whole, to each part."""
+
+from collections.abc import Callable
+from functools import partial, wraps
+from typing import Any
+
+import numpy as np
+
+from ptheta.core.progress import muted
+from ptheta.core.settings import Seed, generator
+from ptheta.data.parts.on_dask import DaskParts
+from ptheta.data.parts.parts import Parts
+
+BY_PARTS = ("score_samples", "impute", "predict", "predict_proba", "transform")
+
+
+def stream_of(seed: int, number: int) -> np.random.Generator:
+    """Each part has its own, so results do not depend on who works on which."""
+    return np.random.default_rng([seed, number])
+
+
+def _applied(
+    model: Any, name: str, arguments: Any, options: dict[str, Any], part: Any, number: int
+) -> Any:
+    if name == "impute":
+        options = options | {"random_state": stream_of(options["random_state"], number)}
+    with muted(number > 0):
+        return getattr(model, name)(part, *arguments, **options)
+
+
+def applied(model: Any, name: str, parts: Parts, *arguments: Any, **options: Any) -> Parts:
+    model._require_fitted()
+    if name == "impute":
+        options["random_state"] = int(generator(options.get("random_state")).integers(2**62))
+    return parts.map_numbered(partial(_applied, model, name, arguments, options))
+
+
+def by_parts(method: Callable[..., Any]) -> Callable[..., Any]:
+    """Dask gets a Dask collection back. From files, numbers come at once and data in parts."""
+
+    @wraps(method)
+    def either(self: Any, X: Any, *arguments: Any, **options: Any) -> Any:
+        if (parts := self._in_parts(X)) is None:
+            return method(self, X, *arguments, **options)
+        results = applied(self, method.__name__, parts, *arguments, **options)
+        is_lazy = isinstance(results, DaskParts) or method.__name__ == "impute"
+        return results.presented() if is_lazy else results.collect()
+
+    return either
+
+
+def _sampled(model: Any, seed: int, options: dict[str, Any], span: range, number: int) -> Any:
+    with muted(number > 0):
+        return model._numbering_from(span.start).sample(
+            len(span), random_state=stream_of(seed, number), **options
+        )
+
+
+def sampled(model: Any, n: int, size: int, random_state: Seed, options: dict[str, Any]) -> Parts:
+    pieces = [partial(range, first, min(first + size, n)) for first in range(0, max(n, 1), size)]
+    seed = int(generator(random_state).integers(2**62))
+    return Parts(pieces, [None] * len(pieces)).map_numbered(partial(_sampled, model, seed, options))
