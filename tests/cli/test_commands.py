@@ -227,7 +227,7 @@ def test_grammars(shell):
     Path("headed.mrg").write_text("Copyright\n1995\n(S x)\n")
     assert "headed.mrg, line 1" in shell("fit headed.mrg", status=1).err
     assert "k must be" in shell("parse toy.ptheta lines.txt -k 0", status=1).err
-    assert "is a folder" in shell("fit . --text body", status=1).err
+    assert "both CSV and Parquet" in shell("fit . --text body", status=1).err
 
 
 def test_sample_obeys_conditions_and_seeds(shell):

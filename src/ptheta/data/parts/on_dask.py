@@ -1,6 +1,7 @@
 """Parts that stay on Dask's workers. Dask is imported only once its collections are met."""
 
 import pickle
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
@@ -60,6 +61,13 @@ def _merged(merge: Boxed, *results: Any) -> Any:
     return reduce(merge.content, results)
 
 
+def _holders(pieces: Sequence[Any]) -> dict[Any, list[str]]:
+    """The workers that hold each piece, where there is a cluster."""
+    distributed = sys.modules.get("distributed")
+    futures = distributed.futures_of(pieces) if distributed else ()
+    return dict(futures[0].client.who_has(futures)) if futures else {}
+
+
 def given(value: Any) -> Any:
     """A value that tasks take as it is."""
     import dask
@@ -72,6 +80,7 @@ class DaskParts(Parts):
     """`pieces` are delayed parts or, if they `are_loaders`, delayed functions that load them."""
 
     are_loaders: bool = False
+    is_kept: bool = False
 
     @classmethod
     def of(cls, parts: Parts) -> "DaskParts":
@@ -83,10 +92,17 @@ class DaskParts(Parts):
         import dask
 
         stages, work = given(self.stages), dask.delayed(_work, pure=False)
-        return [
-            work(stages, number, given(place), piece, self.are_loaders)
-            for number, (piece, place) in enumerate(zip(self.pieces, self.places, strict=True))
-        ]
+        tasks, holders = [], _holders(self.pieces) if self.is_kept else {}
+        for number, (piece, place) in enumerate(zip(self.pieces, self.places, strict=True)):
+            # Left alone, the scheduler evens out its first queues by moving parts.
+            near = (
+                {"workers": own, "allow_other_workers": True}
+                if (own := holders.get(piece.key))
+                else {}
+            )
+            with dask.annotate(**near):
+                tasks.append(work(stages, number, given(place), piece, self.are_loaders))
+        return tasks
 
     def __iter__(self) -> Iterator[Any]:
         import dask
@@ -115,7 +131,7 @@ class DaskParts(Parts):
         import dask
 
         pieces = dask.persist(*self.map(_weighed)._tasks())
-        return replace(self, pieces=pieces, stages=(), are_loaders=False)
+        return replace(self, pieces=pieces, stages=(), are_loaders=False, is_kept=True)
 
     def carried(self, split: Callable[[Any, Any, bool], tuple[Any, Any]]) -> "DaskParts":
         import dask

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from ptheta.fitting.objective import Objective
 
 MOST_PIXELS = 512 * 512
-# Multiplications of forward passes in a default run: about five minutes on two cores.
+# Multiplications of forward passes in a default run: three to eight minutes on two cores.
 _WORK = 4e12
 _CHECK_WORK = 1e10
 _LEAST_STEPS = 200
@@ -42,7 +42,7 @@ def raster(
     width = check_count_or_auto("hidden", hidden) or (24 if kind == "gated" else 32)
     depth = check_count_or_auto("n_layers", n_layers) or (max(form.shape[:2]).bit_length() + 1)
     layout = Layout(kind, form, lesson.features.shape[1], (width,), depth)
-    usual = _usual(lesson, layout, batch_size=8, rate=0.19 / width, epochs=40)
+    usual = _usual(lesson, layout, batch_size=8, rate=0.08 / width, epochs=40)
     return _trained(model, lesson, layout, usual, lambda aims, network: aims.Likelihood(network))
 
 
@@ -130,7 +130,9 @@ def _usual(
     batch_size = int(np.clip(_MOST_BATCH_PIXELS // n_pixels, 4, batch_size))
     steps = max(min(epochs * len(lesson.images), _WORK / work) / batch_size, _LEAST_STEPS)
     n_held_out = int(np.clip(_CHECK_WORK / work, 16, 500))
-    return Usual(int(steps), batch_size, rate, 100, work, most_validation_rows=n_held_out)
+    # In few epochs nothing overfits, and a stall only waits for the learning rate to fall.
+    patience = 5 if steps * batch_size > 10 * len(lesson.images) else 16
+    return Usual(int(steps), batch_size, rate, 100, work, 0.9, patience, n_held_out)
 
 
 def _rivalrous(lesson: Lesson, layout: Layout, n_passes: float) -> Usual:
