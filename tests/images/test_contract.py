@@ -127,7 +127,7 @@ def test_format_1_still_opens(family):
 
 
 def test_what_a_model_cannot_do_is_refused():
-    with pytest.raises(UnsupportedError, match="no latent space"):
+    with pytest.raises(UnsupportedError, match="cannot edit"):
         taught(ptheta.PixelRNN).edit(TEST, {"lit": True})
     with pytest.raises(UnsupportedError, match="cannot"):
         taught(ptheta.PixelGaussian).transfer_style(TEST, TEST[0])

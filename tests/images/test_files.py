@@ -198,10 +198,22 @@ def test_attributes_are_never_matched_by_a_guess(tmp_path, caplog):
         Images.open(folder, [3, 1, 2])
     with pytest.raises(DataError, match=r"2 rows for 000001\.png"):
         Images.open(folder, {"name": ["000001.png", "000001.png", "000002.png"], "hat": [1, 0, 1]})
-    known = Images.open(folder, {"hat": [True, False], "id": ["C:\\x\\000003.png", "000001"]})
+    with pytest.raises(DataError, match="names the files"):
+        Images.open(folder, {"file": ["test/000001.png"], "hat": [True]})
+    both = {"person_id": [3, 2, 1], "file": [f"00000{i}.jpg" for i in (1, 2, 3)]}
+    assert Images.open(folder, both).attributes["person_id"].tolist() == [3, 2, 1]
+    known = Images.open(folder, {"hat": [True, False], "id": ["C:\\faces\\000003.png", "000001"]})
     assert known.attributes["hat"].tolist() == [False, pd.NA, True] and "000002.png" in caplog.text
     with pytest.raises(DataError, match="7 images but 2 rows"):
         Images(GREY, [1, 2])
+
+
+def test_attributes_and_pillow_images_keep_their_meaning(tmp_path):
+    frame = {"g": [-1, 1], "file": ["a", None], "images": [True, None]}
+    Images(GREY[:2], frame).save(tmp_path / "two.npz")
+    found = Images.open(tmp_path / "two.npz").attributes
+    assert found["g"].tolist() == [-1, 1] and found.isna().sum().tolist() == [0, 1, 1]
+    np.testing.assert_array_equal(Images([Image.fromarray(COLOUR[0]).quantize()]), COLOUR[:1])
 
 
 def test_array_files(tmp_path):

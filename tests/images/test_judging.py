@@ -12,6 +12,7 @@ from PIL import Image
 
 import ptheta
 from ptheta import Images
+from ptheta.api.image_files import mask_of
 from ptheta.cli.main import run
 from ptheta.measures.image_features import frechet_distance, nearest
 
@@ -124,6 +125,19 @@ def test_from_a_folder_to_new_pictures(shell):
     assert Images.open("styled").shape == (5, 6, 5)
 
 
+def test_any_picture_of_a_mask_marks_its_strokes(tmp_path):
+    stroke = np.zeros((120, 100), np.uint8)
+    stroke[45:47, :20] = 1
+    for picture in (
+        stroke,
+        255 * stroke,
+        np.dstack([np.full((120, 100, 3), 255, np.uint8), 255 * stroke]),
+    ):
+        Image.fromarray(picture).save(tmp_path / "mask.png")
+        marks = mask_of(str(tmp_path / "mask.png"), taught(ptheta.PixelGaussian))
+        assert np.argwhere(marks).tolist() == [[2, 0]]
+
+
 def test_the_shell_refuses_without_losing_anything(shell):
     shell("fit lamps --model pixel-gaussian")
     before = Path("lamps/01.png").read_bytes()
@@ -131,6 +145,7 @@ def test_the_shell_refuses_without_losing_anything(shell):
         ("edit lamps.ptheta lamps --given lit=true -o lamps", "there already"),
         ("edit lamps.ptheta lamps/01.png --given lit=true -o lamps/01.png", "would replace"),
         ("impute lamps.ptheta lamps", "--mask"),
+        ("average lamps -o lamps/mean.png", "would become data"),
         ("sample lamps.ptheta -o out.csv", "contact sheet"),
         ("fit lamps --model hmm", "does not take images"),
         ("fit lamps/attributes.csv --size 3", "--size does not apply"),

@@ -211,6 +211,13 @@ def test_independent_pixels_and_weights():
     )
 
 
+def test_a_level_of_one_image_does_not_hold_that_image():
+    pixels = np.random.default_rng(0).integers(256, size=(41, 8, 8), dtype=np.uint8)
+    model = ptheta.PixelGaussian(0).fit(ptheta.Images(pixels, ["rare"] + ["a", "b"] * 20))
+    mean = model.sample(given={"label": "rare"}, temperature=0).array
+    assert np.abs(mean - pixels.mean(axis=0)).max() < 3
+
+
 def test_unknown_attributes_are_summed_out():
     images = factor_images(300)[0]
     model, first = ptheta.PixelGaussian(1).fit(images), images.array[:1]

@@ -80,7 +80,7 @@ def test_classifiers_take_dask_labels():
         shared.n_features_in_ == 3
         and (shared.predict(frame).compute() == whole.predict(rows)).all()
     )
-    assert ptheta.AODE().fit(frame, "shop").score(rows, ORDERS["shop"]) > 0.95
+    assert ptheta.AODE().fit(frame, "shop").score(frame.drop(columns="shop"), frame["shop"]) > 0.95
 
 
 def test_an_hmm_agrees_though_partitions_cut_its_sequences():

@@ -78,6 +78,10 @@ def test_weights_are_a_column(tmp_path):
     streamed = started_gaussians().fit(tmp_path / "rows.parquet", sample_weight="w")
     whole = started_gaussians().fit(rows, sample_weight=weights)
     np.testing.assert_allclose(streamed.covariances_, whole.covariances_, atol=1e-8)
+    found = streamed.score(tmp_path / "rows.parquet", sample_weight="w")
+    assert found == pytest.approx(whole.score(rows, sample_weight=weights))
+    line = f"fit {tmp_path}/rows.parquet --model gaussian-mixture --set n_components=3 --weights w"
+    assert run([*line.split(), "-o", f"{tmp_path}/m", "--report", f"{tmp_path}/r.html"]) == 0
 
 
 @pytest.mark.parametrize("family", TABLE_MODELS, ids=lambda family: family.__name__)
@@ -112,6 +116,11 @@ def test_classifiers_count_every_row(parquet):
         )
 
 
+def test_a_classifier_is_scored_on_a_file(parquet):
+    model = ptheta.NaiveBayes().fit(parquet, "shop")
+    assert model.score(parquet, "shop") == pytest.approx(model.score(ORDERS, ORDERS["shop"]))
+
+
 def test_families_are_chosen_on_the_excerpt(parquet):
     model = ptheta.compare(parquet, ["independent", "mixture"], random_state=0).best
     assert isinstance(model, ptheta.Mixture) and model.memory_.weight == len(ORDERS)
@@ -135,6 +144,15 @@ def test_types_are_settled_for_the_whole_file(tmp_path):
         )
         pd.testing.assert_frame_equal(found.collect(), whole, check_dtype=False)
     assert whole["day"].equals(rows["day"].astype(whole["day"].dtype))
+
+
+@pytest.mark.parametrize("late", ["01234", "12345678901234567890123", "1.5", "1,000"])
+def test_a_late_cell_decides_as_it_does_in_memory(late, tmp_path):
+    cells = np.arange(10_000, 40_000).astype(str).astype(object)
+    cells[25_001] = late
+    pd.DataFrame({"a": cells, "b": 1}).to_csv(path := tmp_path / "late.csv", index=False)
+    whole = ptheta.read(path)
+    assert ptheta.scan(path).collect()["a"].tolist() == whole["a"].tolist()
 
 
 def test_an_error_counts_rows_from_the_start_of_the_file(tmp_path):

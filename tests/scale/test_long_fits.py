@@ -144,6 +144,21 @@ def test_with_nothing_hidden_batches_add_up_exactly(covariance_type):
     np.testing.assert_allclose(model.covariances_, whole.covariances_, rtol=1e-7)
 
 
+def test_a_level_may_come_after_rare_ones_were_pooled():
+    towns = pd.DataFrame(
+        {"town": [f"t{i % 30}" for i in range(600)] + [f"rare{i}" for i in range(6)]}
+    )
+    model = (
+        ptheta.Independent().fit(towns).partial_fit(pd.DataFrame({"town": ["new"] * 600 + ["odd"]}))
+    )
+    shares = model.sample(5000, random_state=0)["town"].value_counts(normalize=True)
+    assert (
+        shares["new"] == pytest.approx(0.5, abs=0.03)
+        and "odd" not in shares
+        and shares["(other)"] < 0.02
+    )
+
+
 def test_levels_words_and_gaps_may_come_late():
     first = pd.DataFrame({"shop": ["b"] * 40, "kind": ["x", "z"] * 20, "stars": [1, 3] * 20})
     later = pd.DataFrame({"shop": ["a", "b"] * 20, "kind": ["y", None] * 20, "stars": [2, 3] * 20})

@@ -27,7 +27,7 @@ from ptheta.models.classifiers.base import Classifier
 from ptheta.models.contract import Model
 from ptheta.models.in_parts import stream_of
 from ptheta.models.sequences.hidden.hmm import HMM
-from ptheta.models.table_model import TableModel
+from ptheta.models.table_model import TableModel, weighted_table
 
 
 def parse_types(texts: Iterable[str]) -> dict[Name, str] | None:
@@ -136,6 +136,15 @@ def read_training(
     return frame.drop(columns=weight_column), pd.to_numeric(
         frame[weight_column], errors="coerce"
     ).to_numpy(float, na_value=np.nan)
+
+
+def thinned(rows: Any, sample_weight: Any) -> Any:
+    """Rows kept by chances in proportion to their weights, so that they need none."""
+    table, weights = weighted_table(rows, sample_weight)
+    if weights is None:
+        return table.source
+    chances = weights / np.quantile(weights, 0.99)
+    return table.take(np.flatnonzero(np.random.default_rng(0).random(table.n_rows) < chances))
 
 
 def model_or_table(path: str, encoding: str, column_types: dict[Name, str] | None) -> Any:

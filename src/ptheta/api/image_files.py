@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,13 +10,15 @@ import pandas as pd
 
 from ptheta.api.files import with_columns
 from ptheta.core.arrays import Array
-from ptheta.core.errors import SettingError
+from ptheta.core.errors import DataError, SettingError, suggest
 from ptheta.core.progress import muted
 from ptheta.core.settings import check_choice, generator
 from ptheta.data.conditions import parse_conditions
+from ptheta.data.images.decoding import mask_in
 from ptheta.data.images.images import Images
 from ptheta.data.images.matching import described, whole_schema
 from ptheta.data.images.saving import MOST_ON_A_SHEET, check_destination, save_sheet
+from ptheta.data.images.sources import Shelf
 from ptheta.data.schema import find_column
 
 STATISTICS = ("mean", "median", "resampled")
@@ -106,7 +109,11 @@ def mask_of(text: str | None, model: Any) -> Array:
     if text is None:
         raise SettingError(f"Give --mask: {', '.join(REGIONS)}, or a picture that is white there.")
     if text.replace("center", "centre") not in REGIONS:
-        return Images.open(text, size=form.shape[:2], mode="binary").array
+        if not Path(text).is_file():
+            raise SettingError(f"There is no mask {text!r}. {suggest(text, REGIONS)}")
+        if not (marks := mask_in(text, Shelf(Path(), is_zip=False).open, form)).any():
+            raise DataError(f"{text} marks no pixel. Paint white where images are to be restored.")
+        return marks
     down, across = ((np.indices(form.shape[:2]).T + 0.5) / form.shape[:2] - 0.5).T
     middle = np.maximum(abs(down), abs(across)) < 0.25
     return {"top": down < 0, "bottom": down > 0, "left": across < 0, "right": across > 0}.get(

@@ -130,7 +130,7 @@ def fit(
                 order_by=order_by,
             )
             if named is not None and named.abilities.images is None:
-                named._fit_images(None, None)
+                named._fit_images(None, None, None)
             rows, sample_weight = opening.open(data, encoding), None
         else:
             rows, sample_weight = layout.read_training(
@@ -148,6 +148,7 @@ def fit(
     named.save(output)
     say(f"{named.headline()}. Saved to {output}.")
     if report:
+        rows = files.thinned(rows, sample_weight) if weights else rows
         evaluation = ptheta.evaluate(rows, maker, show_data=show_data, random_state=seed)
         evaluation.save(report)
         verdict = (

@@ -108,6 +108,17 @@ def check_image_target(output: str, *sources: str | None) -> None:
 
     check_destination(output)
     _refuse_replacing(output, sources)
+    refuse_inside(output, *sources)
+
+
+def refuse_inside(output: str, *sources: str | None) -> None:
+    for source in filter(None, sources):
+        if (
+            output != "-"
+            and Path(source).is_dir()
+            and Path(output).resolve().is_relative_to(Path(source).resolve())
+        ):
+            raise SettingError(f"Inside {source}, the output would become data. Put it elsewhere.")
 
 
 def connect(scheduler: str | None) -> None:

@@ -22,6 +22,7 @@ from ptheta.cli.options import (
     connect,
     opened,
     opens_images,
+    refuse_inside,
     refuse_others,
     say_saved,
 )
@@ -199,6 +200,7 @@ def impute(
         sequence_files.write_imputed(model, given, draw, seed, output, data)
         return
     if placed := clusters.placing(data, scheduler):
+        refuse_inside(output, data)
         connect(scheduler)
         work = partial(files.imputed, model, draw, int(generator(seed).integers(2**62)))
         result = files.parts_for(model, data, encoding, output, placed).map_numbered(work)
@@ -342,6 +344,7 @@ def _by_rows(
 
     if not (placed := clusters.placing(data, scheduler)):
         return work(files.read_for(model, data, encoding, output))
+    refuse_inside(output, data)
     connect(scheduler)
     return files.parts_for(model, data, encoding, output, placed).map(work)
 

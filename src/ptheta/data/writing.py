@@ -99,7 +99,9 @@ def _write_parquet(tables: Iterator[tuple[Table, list[Any]]], file: Any, path: P
             pa.unify_schemas(schemas, promote_options="permissive"), pieces[0]().schema, strict=True
         )
         schema = pa.schema(first if field.type == pa.null() else field for field, first in fields)
-        with pyarrow.parquet.ParquetWriter(file, schema) as writer:
+        # Looking for repeats among floats takes half the time, and seldom finds any.
+        coded = [field.name for field in schema if not pa.types.is_floating(field.type)]
+        with pyarrow.parquet.ParquetWriter(file, schema, use_dictionary=coded) as writer:
             for piece in pieces:
                 writer.write_table(piece().cast(schema))
     except (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError) as error:

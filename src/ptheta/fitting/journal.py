@@ -3,6 +3,7 @@
 import hashlib
 import time
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -42,13 +43,14 @@ class StateFile:
     def read(self) -> Any:
         if not self.path.exists():
             return None
-        header, arrays = read_model_file(self.path)
-        if header.get("checkpoint") != self._run:
-            raise ModelFileError(
-                f"{self.path} is not a checkpoint of this data and these settings. Give another "
-                "path, or delete it to start afresh."
-            )
-        return from_json(header["state"], arrays)
+        with suppress(ModelFileError):
+            header, arrays = read_model_file(self.path)
+            if header.get("checkpoint") == self._run:
+                return from_json(header["state"], arrays)
+        raise ModelFileError(
+            f"{self.path} is not a checkpoint of this data and these settings. Give another path, "
+            "or delete it to start afresh."
+        )
 
 
 class Journal:

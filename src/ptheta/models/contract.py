@@ -106,7 +106,7 @@ class Model(BaseEstimator, ABC):
         self._require_fitted()
         return "images" if "images_" in vars(self) else self.abilities.data
 
-    def _fit_images(self, X: Any, sample_weight: Any) -> Self:
+    def _fit_images(self, X: Any, y: Any, sample_weight: Any) -> Self:
         raise UnsupportedError(
             f"{type(self).__name__} does not take images. `ptheta models` lists those that do."
         )
@@ -124,10 +124,8 @@ class Model(BaseEstimator, ABC):
         return total / weight
 
     def _total_score(self, X: Any, sample_weight: Any) -> tuple[float, float]:
-        if (parts := self._in_parts(X)) is not None and sample_weight is None:
-            sums = in_parts.applied(self, "score_samples", parts).map(_sum_and_count)
-            if (found := sums.reduce(np.add))[1]:
-                return float(found[0]), float(found[1])
+        if (parts := self._in_parts(X)) is not None and isinstance(sample_weight, str | None):
+            return in_parts.totals(parts, self.score_samples, sample_weight)
         scores = np.asarray(self.score_samples(X))
         if not len(scores):
             raise DataError("There are no rows to score.")
@@ -310,10 +308,6 @@ class Saved:
         model = _class_named[self.name]._restore(self)
         model._require_fitted()
         return model
-
-
-def _sum_and_count(scores: Floats) -> Floats:
-    return np.array([scores.sum(), len(scores)])
 
 
 def _plain(argument: Any) -> Any:

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from ptheta.core.arrays import Floats
 from ptheta.core.errors import UnsupportedError
+from ptheta.core.progress import tell
 from ptheta.core.settings import Seed
 from ptheta.models.contract import Model, is_fitted_name, or_images
 
@@ -30,10 +31,12 @@ class ImageModel(Model):
 
         return Flattened.fit(self, lesson)
 
-    def _fit_images(self, X: Any, sample_weight: Any) -> Self:
+    def _fit_images(self, X: Any, y: Any, sample_weight: Any) -> Self:
         # The attributes of images are modelled by a mixture, which is an ImageModel too.
         from ptheta.models.pixels.pictures import Pictures
 
+        if y is not None:
+            tell("y is not used. To learn images given labels, fit Images(array, labels).")
         fitted = Pictures.fit(self, X, sample_weight)
         for name in filter(is_fitted_name, list(vars(self))):
             delattr(self, name)
@@ -60,7 +63,7 @@ class ImageModel(Model):
         if ability not in (self.abilities.images or ()):
             able = "PixelGaussian, " * (ability != "style")
             raise UnsupportedError(
-                f"{type(self).__name__} has no latent space, so it cannot {ability} images. "
+                f"{type(self).__name__} cannot {ability} images. "
                 f"{able}VAE, VAEGAN, Autoencoder, GAN and NormalizingFlow can."
             )
         return self.images_
@@ -87,7 +90,7 @@ class PixelModel(ImageModel):
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Learn the distribution of `Images` given their attributes, or of an array of images."""
-        return self._fit_images(X, sample_weight)
+        return self._fit_images(X, y, sample_weight)
 
     def _own(self) -> "Pictures":
         self._require_fitted()

@@ -6,10 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from ptheta.core.arrays import Floats
+from ptheta.core.errors import DataError, SettingError
 from ptheta.core.progress import muted
-from ptheta.core.settings import Seed, generator
-from ptheta.data.parts.on_dask import DaskParts
+from ptheta.core.settings import Seed, generator, given_weights
+from ptheta.data.parts.excerpt import weights_in
+from ptheta.data.parts.on_dask import DaskParts, is_in_parts
 from ptheta.data.parts.parts import Parts
+from ptheta.data.table import Table
 
 BY_PARTS = ("score_samples", "impute", "predict", "predict_proba", "transform")
 
@@ -31,8 +35,32 @@ def _applied(
 def applied(model: Any, name: str, parts: Parts, *arguments: Any, **options: Any) -> Parts:
     model._require_fitted()
     if name == "impute":
+        if is_in_parts(mask := options.get("mask")) or (
+            mask is not None and model.data_kind_ != "images"
+        ):
+            raise SettingError("Data in parts takes no mask. Empty those cells first.")
         options["random_state"] = int(generator(options.get("random_state")).integers(2**62))
     return parts.map_numbered(partial(_applied, model, name, arguments, options))
+
+
+def _sums(mark: Callable[[Any], Floats], weight: str | None, part: Any) -> Floats:
+    marks = mark(part)
+    weights = np.ones(len(marks)) if weight is None else weights_in(Table.of(part), weight)
+    if weights.any():
+        given_weights(weights, len(marks))
+    counted = (weights > 0) & ~np.isnan(marks)
+    return np.array([weights[counted] @ marks[counted], weights[counted].sum()])
+
+
+def totals(parts: Parts, mark: Callable[[Any], Floats], weight: str | None) -> tuple[float, float]:
+    """The sum of each example's mark, weighted by a column, and the sum of the weights.
+
+    A mark of NaN does not count.
+    """
+    total, count = parts.map(partial(_sums, mark, weight)).reduce(np.add)
+    if not count:
+        raise DataError("There are no rows to score, or none with a label.")
+    return float(total), float(count)
 
 
 def by_parts(method: Callable[..., Any]) -> Callable[..., Any]:

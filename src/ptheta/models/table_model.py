@@ -81,7 +81,7 @@ class TableModel(Model):
         is read in parts; `sample_weight` is then the name of a column.
         """
         if is_images(X):
-            return self._fit_images(X, sample_weight)
+            return self._fit_images(X, y, sample_weight)
         table, weights = weighted_table(X, sample_weight, levels_among(self.column_types))
         earlier = self.__dict__.pop("images_", None)
         try:

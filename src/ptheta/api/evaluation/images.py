@@ -92,7 +92,7 @@ def evaluate_images(
         figures.append(_bits(model, baseline))
     basis = (
         f"{len(synthetic):,} synthetic images, beside {len(baseline):,} real ones "
-        f"{'set aside from training' if holdout is None else 'that were held out'}."
+        f"{'from the training set' if holdout is None else 'that were held out'}."
     )
     found = _findings({own.name: own for own in figures}, min(len(synthetic), len(baseline)))
     return Evaluation(

@@ -55,5 +55,8 @@ def read_arrays(path: Path, name: str | None) -> tuple[Array, dict[str, Array]]:
     beside = {key: own.reshape(n) for key, own in arrays.items() if own.shape in ((n,), (n, 1))}
     if sum(len(arrays[key]) == n for key in stacks) > 1 and "_" in name:
         # The labels of x_test are y_test, not y_train.
-        beside = {key: own for key, own in beside.items() if key.endswith(name[name.rfind("_") :])}
+        others = {word for key in stacks if key != name for word in key.split("_")} - set(
+            name.split("_")
+        )
+        beside = {key: own for key, own in beside.items() if not others & set(key.split("_"))}
     return arrays[name], beside

@@ -24,7 +24,7 @@ _ROWS_LOOKED_AT = 50_000
 def frame_of(attributes: Any, encoding: str = "utf-8") -> pd.DataFrame:
     """From a path, any table, or one label for each image."""
     if isinstance(attributes, str | PurePath):
-        attributes = _read(Path(attributes), encoding)
+        attributes = _with_truths(_read(Path(attributes), encoding))
     is_labels = isinstance(attributes, list | tuple | np.ndarray | pd.Series | pd.Categorical)
     if is_labels and np.ndim(attributes) == 1 and not isinstance(next(iter(attributes), 0), dict):
         labels = pd.Series(attributes)
@@ -33,7 +33,7 @@ def frame_of(attributes: Any, encoding: str = "utf-8") -> pd.DataFrame:
     frame = table.source
     if table.container != "pandas":
         frame = pd.DataFrame(frame) if table.container == "numpy" else frame.to_pandas()
-    return _with_truths(frame)
+    return frame
 
 
 def _read(path: Path, encoding: str) -> Any:
@@ -68,14 +68,17 @@ def parse_celeba(lines: Sequence[str], path: object) -> pd.DataFrame:
     return pd.DataFrame(values, pd.Index(files, name="image_id"), names)
 
 
-def _with_truths(frame: pd.DataFrame) -> pd.DataFrame:
-    """Columns of 1 and -1 as True and False."""
+def _with_truths(frame: Any) -> Any:
+    """Where all of a file's numbers are 1 and -1, as in CelebA's, they are True and False."""
+    if not isinstance(frame, pd.DataFrame):
+        return frame
     signs = [
         name
         for name, cells in frame.items()
-        if cells.dtype.kind in "if" and (cells.dropna().abs() == 1).all()
+        if cells.dtype.kind in "if" and not _may_name_files(cells)
     ]
-    if not (frame[signs] == -1).any(axis=None):
+    values = frame[signs].to_numpy(float, na_value=np.nan)
+    if not ((values == -1).any() and np.isin(values[~np.isnan(values)], (-1, 1)).all()):
         return frame
     frame = frame.copy()
     for name in signs:
@@ -93,22 +96,26 @@ def by_position(frame: pd.DataFrame, n_images: int) -> pd.DataFrame:
     return frame.reset_index(drop=True)
 
 
-def by_file(frame: pd.DataFrame, names: Sequence[str]) -> pd.DataFrame:
+def by_file(frame: pd.DataFrame, names: Sequence[str], folder: str) -> pd.DataFrame:
     """A row for each file, found by the column that names the most of them."""
     if frame.index.name is None and frame.index.dtype.kind not in "iu":
         frame = frame.rename_axis("(index)")
     frame = with_named_index(frame).reset_index(drop=True)
-    keys = _keys_of(names)
+    keys = _keys_of([f"{folder}/{name}" for name in names])
     found = {
         column: _places(cells, keys)
         for column, cells in frame.items()
         if _may_name_files(cells.head(_ROWS_LOOKED_AT))
     }
-    column = max(found, key=lambda own: (found[own] >= 0).sum(), default=None)
+    merits = {
+        own: ((places >= 0).sum(), frame[own].dtype.kind not in "iu")
+        for own, places in found.items()
+    }
+    column = max(merits, key=merits.__getitem__, default=None)
     if column is None or not (found[column] >= 0).any():
         raise DataError(
             f"No column of the attributes ({listed(frame.columns)}) names the files, such as "
-            f"{names[0]!r}. Add one; files with the same name need their folders too."
+            f"{names[0]!r}. Add one. Any folders in it must be those that the files are in."
         )
     places = found[column][found[column] >= 0]
     if (counts := np.bincount(places, minlength=len(names))).max() > 1:
@@ -145,15 +152,15 @@ def _keys_of(names: Sequence[str]) -> dict[str, int]:
         ways.append({*ends, stem, stem.lstrip("0") or "0"} if stem.isdigit() else {*ends, stem})
     counts = Counter(key for own in ways for key in own)
     keys = {key: at for at, own in enumerate(ways) for key in own if counts[key] == 1}
-    return keys | {name.casefold(): at for at, name in enumerate(names)}
+    return keys | {name.casefold().partition("/")[2]: at for at, name in enumerate(names)}
 
 
 def _places(cells: pd.Series, keys: dict[str, int]) -> Ints:
     def place(cell: object) -> int:
         # The table may know folders above the one that was opened.
         path = str(cell).strip().replace("\\", "/").casefold()
-        while path not in keys and "/" in path:
+        while path not in keys and path.count("/") > 1:
             path = path.partition("/")[2]
-        return keys.get(path, -1)
+        return keys.get(path, keys.get(path.rpartition(".")[0], -1))
 
     return np.array([place(cell) for cell in cells.tolist()], np.intp)

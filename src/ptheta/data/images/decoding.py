@@ -12,6 +12,7 @@ from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from ptheta.core.arrays import Array
 from ptheta.core.errors import DataError, first_line
+from ptheta.core.progress import tell
 from ptheta.data.images.form import Form, levels_of
 
 MOST_PIXELS = 80_000_000
@@ -38,6 +39,8 @@ def header_of(name: str, opener: Opener, is_thorough: bool) -> Header:
     with _opened(name, opener) as picture:
         if is_thorough:
             picture.load()
+        if picture.format in ("TIFF", "GIF") and getattr(picture, "is_animated", False):
+            tell(f"{name} holds several pictures, and only the first is taken.")
         width, height = picture.size
         if "exif" in picture.info and picture.getexif().get(ExifTags.Base.Orientation) in _TURNED:
             width, height = height, width
@@ -57,8 +60,11 @@ def conformed(picture: Image.Image, form: Form) -> Array:
     """Laid over white, scaled to cover the form, and cut to it about the centre."""
     if picture.mode.startswith(("I", "F")):
         deep = np.asarray(picture)
+        is_plain = picture.mode == "F" or (
+            picture.mode == "I" and deep.max() <= 255 and picture.format == "TIFF"
+        )
         picture = Image.fromarray(
-            levels_of(deep if picture.mode == "F" else deep.clip(0, 65535).astype(np.uint16))
+            levels_of(deep if is_plain else deep.clip(0, 65535).astype(np.uint16))
         )
     elif picture.has_transparency_data:
         white = Image.new("RGBA", picture.size, "white")
@@ -69,6 +75,23 @@ def conformed(picture: Image.Image, form: Form) -> Array:
         picture = ImageOps.fit(picture, (form.width, form.height), Image.Resampling.LANCZOS)
     pixels = np.asarray(picture).reshape(form.shape)
     return pixels >> 7 if form.n_levels == 2 else pixels
+
+
+def array_of(picture: Image.Image) -> Array:
+    """A Pillow image as its file would open."""
+    upright = ImageOps.exif_transpose(picture)
+    form = Form.of_mode(upright.height, upright.width, _mode_of(upright))
+    return form.presented(conformed(upright, form))
+
+
+def mask_in(name: str, opener: Opener, form: Form) -> Array:
+    """True wherever a picture has any of its brighter half, or any stroke on a clear layer."""
+    with _opened(name, opener) as opened:
+        picture = ImageOps.exif_transpose(opened)
+        alpha = np.asarray(picture.convert("RGBA"))[..., 3]
+        levels = alpha if np.ptp(alpha) else np.asarray(picture.convert("F"))
+    marks = Image.fromarray((levels > levels.max() / 2).astype(np.float32))
+    return np.asarray(ImageOps.fit(marks, (form.width, form.height), Image.Resampling.BOX)) > 1e-6
 
 
 def picture_of(pixels: Array, n_levels: int) -> Image.Image:

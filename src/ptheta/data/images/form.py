@@ -7,6 +7,7 @@ import numpy as np
 
 from ptheta.core.arrays import Array
 from ptheta.core.errors import DataError
+from ptheta.core.progress import tell
 from ptheta.core.records import stored
 
 MODES = ("binary", "grey", "colour")
@@ -79,6 +80,8 @@ def pixels_of(data: Any) -> tuple[Array, Form]:
             "use array.transpose(0, 2, 3, 1)."
         )
     n_levels = 2 if array.dtype == bool else 256
+    if array.dtype == np.uint16 and 0 < array.max(initial=0) < 2**12:
+        tell("uint16 runs to 65,535, so these images come out nearly black. Rescale them.")
     pixels = levels_of(array if has_axis else array[..., None])
     if pixels.shape[3] == 4:
         alpha = pixels[..., 3:] / np.float32(n_levels - 1)

@@ -17,6 +17,7 @@ from ptheta.core.progress import tell
 from ptheta.core.settings import Seed, check_count, generator
 from ptheta.data.images import statistics
 from ptheta.data.images.attributes import by_position, frame_of
+from ptheta.data.images.decoding import array_of
 from ptheta.data.images.form import Form, pixels_of
 from ptheta.data.images.matching import described, matches
 from ptheta.data.images.on_dask import Blocks, SharedFiles
@@ -45,6 +46,8 @@ class Images:
     def __init__(self, array: Any, attributes: Any = None) -> None:
         if isinstance(array, str | PurePath):
             raise DataError(f"Expected an array, not a path. Use Images.open({str(array)!r}).")
+        if isinstance(array, list | tuple):
+            array = [array_of(own) if isinstance(own, Image.Image) else own for own in array]
         source = Blocks(array) if is_dask(array) else Held(*pixels_of(array))
         n = len(array) if isinstance(source, Blocks) else len(source.pixels)
         frame = pd.DataFrame(index=range(n)) if attributes is None else attributes
@@ -194,7 +197,7 @@ class Images:
         """
         form, band = self.form, slice(0, self.form.size)
         if at is not None:
-            if len(at) != 2 or not (0 <= at[0] < form.height and 0 <= at[1] < form.width):
+            if np.shape(at) != (2,) or not (0 <= at[0] < form.height and 0 <= at[1] < form.width):
                 raise SettingError(f"There is no pixel at {at} in images of {form}.")
             start = (at[0] * form.width + at[1]) * form.n_channels
             band = slice(start, start + form.n_channels)

@@ -35,7 +35,8 @@ def matches(attributes: pd.DataFrame, given: Mapping[Name, Any]) -> Bools:
         names = list(attributes)
         chosen = [find_column(name, names, ConditionError)] if names else []
         schema, (values,) = whole_schema(attributes.iloc[:, chosen])
-        low, high = resolve({name: condition}, schema)[0].T
+        is_minus = attributes.dtypes.iloc[chosen[0]].kind == "b" and str(condition) == "-1"
+        low, high = resolve({name: False if is_minus else condition}, schema)[0].T
         inside = (low <= values[:, None]) & (values[:, None] <= high)
         masks[described({name: condition})] = inside.any(axis=1)
     matched = np.all([np.ones(len(attributes), bool), *masks.values()], axis=0)

@@ -72,7 +72,14 @@ def open_images(path: PathLike, wanted: Wanted) -> Opened:
     except (ValueError, EOFError, BadZipFile, zlib.error) as error:
         raise DataError(f"Cannot read {path} as images: {first_line(error)}.") from error
     if frame is not None:
-        return Opened(files, tables.by_file(frame, files.names))
+        return Opened(
+            files,
+            tables.by_file(
+                frame,
+                files.names,
+                files.shelf.path.stem if files.shelf.is_zip else files.shelf.path.name,
+            ),
+        )
     classes = classes_of(files.names)
     return Opened(
         files, pd.DataFrame({"label": classes} if classes else {}, range(len(files.names)))
@@ -123,6 +130,11 @@ def _from_arrays(
 ) -> Opened:
     array, beside = read_arrays(path, name)
     pixels, form = pixels_of(array)
+    # Text has no gap of its own in an array.
+    beside = {
+        key: np.where(own == "", np.array(None), own) if own.dtype.kind == "U" else own
+        for key, own in beside.items()
+    }
     wanted = Form.of_mode(*(size or form.shape[:2]), mode or form.mode)
     if (size or mode) and str(wanted) != str(form):
         resized = [conformed(picture_of(own, form.n_levels), wanted) for own in pixels]

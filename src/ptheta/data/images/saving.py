@@ -3,7 +3,8 @@
 import secrets
 import shutil
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import IO, TYPE_CHECKING
+from zipfile import ZipFile
 
 import numpy as np
 import pandas as pd
@@ -59,8 +60,7 @@ def save_images(images: "Images", path: PathLike) -> None:
         if ending == ".npy":
             np.save(file, images.array)
         else:
-            beside = {str(name): _plain(cells) for name, cells in images.attributes.items()}
-            np.savez(file, allow_pickle=False, **beside | {"images": images.array})
+            _save_arrays(images, file)
 
 
 def save_sheet(picture: Image.Image, path: PathLike) -> None:
@@ -68,8 +68,21 @@ def save_sheet(picture: Image.Image, path: PathLike) -> None:
         draft.write_bytes(png(picture))
 
 
+def _save_arrays(images: "Images", file: IO[bytes]) -> None:
+    """`np.savez` would take some attributes' names for its own arguments."""
+    arrays = {
+        f"{name}{'_' * (name == 'images')}": _plain(cells)
+        for name, cells in images.attributes.items()
+    }
+    with ZipFile(file, "w") as archive:
+        for name, array in (arrays | {"images": images.array}).items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, array, allow_pickle=False)
+
+
 def _plain(cells: pd.Series) -> Array:
     """An array that needs no pickle."""
+    cells = cells.convert_dtypes(convert_string=False) if cells.dtype == object else cells
     if cells.dtype.kind in "biuf" and cells.hasnans:
         return cells.to_numpy(float, na_value=np.nan)
     array = np.array(cells.tolist()) if cells.dtype.kind in "biuf" else cells.to_numpy()

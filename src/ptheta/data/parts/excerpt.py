@@ -19,6 +19,7 @@ from ptheta.data.privacy import RARE_ROWS
 from ptheta.data.schema import find_column, match_name
 from ptheta.data.storage import Name, Raw, as_arrow
 from ptheta.data.table import Table
+from ptheta.data.text import is_text
 
 MOST_ROWS = 2**17
 _LEAST_ROWS = 2**14
@@ -27,6 +28,8 @@ _MOST_LEVELS = 2000
 _MOST_NUMBERS = 300
 _PROBED_ROWS = 8000
 _MOST_DECIMALS = 8
+# Cells that change what a column of digits is: a code, a word, and a mark.
+_SPELLINGS = (r"^\s*(0\d|\+\d{8})", r"[^-+\d.,eE\s]", ",", r"\.")
 
 
 class Whole(NamedTuple):
@@ -112,6 +115,13 @@ def _telling(raw: Raw, is_declared: bool) -> list[Any]:
     else:
         found.append([pc.index(cells.is_valid(), True).as_py()])
         most = _MOST_LEVELS
+    if is_text(kind):
+        lengths = pc.binary_length(cells)
+        found.append([pc.index(lengths, pc.max(lengths)).as_py()])
+        firsts = (
+            pc.index(pc.match_substring_regex(cells, own), True).as_py() for own in _SPELLINGS
+        )
+        found.append([row for row in firsts if row >= 0])
     if is_number:
         numbers = cells.to_numpy(zero_copy_only=False)
         found.append(_finest(numbers if numbers.dtype.kind == "f" else numbers.astype(float)))
@@ -197,13 +207,13 @@ def excerpt(parts: Parts, declared: Collection[Name] | None = ()) -> tuple[Table
 def _counted(name: Name, part: Any) -> Any:
     """Without the rows of zero weight."""
     table = Table.of(part)
-    weights = _weights(table, name)
+    weights = weights_in(table, name)
     if not (weights == 0).all():
         given_weights(weights, table.n_rows)
     return table.take(np.flatnonzero(weights))
 
 
-def _weights(table: Table, name: Name) -> Floats:
+def weights_in(table: Table, name: Name) -> Floats:
     cells = as_arrow(table.column(find_column(name, table.names))).to_pandas()
     return pd.to_numeric(cells, errors="coerce").to_numpy(float, na_value=np.nan)
 
@@ -212,11 +222,11 @@ def _split(name: Name, unit: float, part: Any) -> tuple[Table, Floats | None]:
     table = Table.of(part)
     if name is None:
         return table, None
-    return table.without(find_column(name, table.names)), _weights(table, name) / unit
+    return table.without(find_column(name, table.names)), weights_in(table, name) / unit
 
 
 def _weight_sums(name: Name, part: Any) -> Floats:
-    weights = _weights(Table.of(part), name)
+    weights = weights_in(Table.of(part), name)
     return np.array([weights.sum(), (weights % 1).sum()])
 
 

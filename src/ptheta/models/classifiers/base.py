@@ -31,6 +31,7 @@ from ptheta.distributions.product import Product
 from ptheta.models.classifiers import labels
 from ptheta.models.conditional import Conditional
 from ptheta.models.features import Features
+from ptheta.models.in_parts import totals
 from ptheta.models.mixtures.density import MixtureDensity
 from ptheta.models.table_model import TableModel, in_memory, levels_among
 
@@ -321,14 +322,22 @@ class Classifier(ClassifierMixin, TableModel):
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The accuracy on the rows that have a label, in `y` or else in X."""
         self._require_fitted()
-        predicted = self._by_row(X, (), lambda joint, n: joint[:, :n].argmax(axis=0))
-        truth = self._given_labels(X, y, len(predicted))
-        known, weights = ~np.isnan(truth), check_weights(sample_weight, len(truth))
+        if is_dask(y):
+            X, y = with_columns(X, {self.target_: y})[0], None
+        if (parts := self._in_parts(X)) is not None and isinstance(y, str | None):
+            right, count = totals(parts, self._hits, sample_weight)
+            return right / count
+        hits = self._hits(X, y)
+        known, weights = ~np.isnan(hits), check_weights(sample_weight, len(hits))
         if not known.any():
             raise DataError("A classifier's score is its accuracy, so it needs labels. Give y.")
-        return float(
-            np.average(predicted == truth, weights=known * (1 if weights is None else weights))
-        )
+        return float(np.average(hits == 1, weights=known * (1 if weights is None else weights)))
+
+    def _hits(self, X: Any, y: Any = None) -> Floats:
+        """1 where a row's label is predicted, 0 where not, and NaN where it has none."""
+        predicted = self._by_row(X, (), lambda joint, n: joint[:, :n].argmax(axis=0))
+        truth = self._given_labels(X, y, len(predicted))
+        return np.where(np.isnan(truth), np.nan, predicted == truth)
 
     def score_samples(self, X: Any, y: Any = None) -> Floats:
         """log p(x, y) where a row has a label, in `y` or else in X; otherwise log p(x)."""

@@ -12,7 +12,15 @@ from ptheta.core.errors import DataError
 from ptheta.core.lanes import padded
 from ptheta.core.progress import tell
 from ptheta.data import privacy
-from ptheta.data.columns import UNSEEN, Column, Levels, Numbers, moved_states, with_more_levels
+from ptheta.data.columns import (
+    POOL,
+    UNSEEN,
+    Column,
+    Levels,
+    Numbers,
+    moved_states,
+    with_more_levels,
+)
 from ptheta.data.encoding import Encoding, n_codes
 from ptheta.data.inference import as_floats
 from ptheta.data.storage import Name, Raw, as_arrow
@@ -34,7 +42,7 @@ def _grown_levels(column: Levels, raw: Raw, is_declared: bool) -> Levels:
             f"Column {column.name!r} was empty in the first batch. Start with a fuller one."
         )
     values = column.read(raw)
-    if column.n_pooled or not (values == UNSEEN).any():
+    if not (values == UNSEEN).any():
         return column
     cells = as_arrow(raw)
     if is_text(cells.type) and is_text(column.storage.type) and not is_declared:
@@ -42,9 +50,15 @@ def _grown_levels(column: Levels, raw: Raw, is_declared: bool) -> Levels:
         every = pa.array([*found.to_pylist(), *column.levels])
         counts = np.r_[rows.to_numpy(), np.full(len(column.levels), len(cells) + privacy.RARE_ROWS)]
         if len(hidden := found.filter(privacy.rare_levels(every, counts)[: len(found)])):
-            tell(f"Column {column.name!r}: {len(hidden)} rare new level(s) left out, for privacy.")
+            if not column.n_pooled:
+                tell(f"Column {column.name!r}: {len(hidden)} rare level(s) left out, for privacy.")
             values = np.where(pc.is_in(cells, hidden).to_numpy(False), np.nan, values)
-    return with_more_levels(column, raw, values)
+    wider = with_more_levels(column, raw, values)
+    return (
+        wider
+        if wider is column
+        else replace(wider, levels=tuple(sorted(wider.levels, key=lambda level: level == POOL)))
+    )
 
 
 def _grown_numbers(column: Numbers, raw: Raw) -> Numbers:
@@ -57,11 +71,15 @@ def _grown_numbers(column: Numbers, raw: Raw) -> Numbers:
                 "batch, and count as on them. Fit the whole file to have it decide."
             )
         return column
-    if len(heaps := np.union1d(scale.heaps, values[is_new])) > _MOST_VALUES:
+    found, rows = np.unique(values[is_new], return_counts=True)
+    # Past a few values, one that a single row holds would be that row's.
+    is_kept = (rows >= privacy.RARE_ROWS) | (len(scale.heaps) + len(found) <= _MOST_VALUES)
+    if rows[~is_kept].sum() > _NOTABLE_SHARE * 5 * len(values):
         raise DataError(
-            f"Column {column.name!r} had {len(scale.heaps)} value(s) in the first batch, and now "
-            "has many. Start with a fair sample, or fit the whole file."
+            f"Column {column.name!r} took few values in the first batch, and now takes many. "
+            "Start with a fair sample, or fit the whole file."
         )
+    heaps = np.union1d(scale.heaps, found[is_kept])
     held = as_floats(column.storage) if (heaps % 1).any() else column.storage.widened(raw)
     kind = column.kind if column.clock else "real" if (heaps % 1).any() else "integer"
     return replace(column, kind=kind, storage=held, scale=replace(scale, heaps=heaps))

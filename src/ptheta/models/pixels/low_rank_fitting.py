@@ -9,11 +9,12 @@ from scipy.spatial.distance import squareform
 
 from ptheta.core.arrays import Array, Floats, Ints
 from ptheta.core.errors import SettingError
-from ptheta.core.progress import task
+from ptheta.core.progress import task, tell
 from ptheta.core.threads import row_slices
 from ptheta.data.images.form import Form
 from ptheta.fitting.sizing import climb, smallest_good_size
 from ptheta.measures.image_features import squared_distances
+from ptheta.models.pixels.attributes import Attributes
 from ptheta.models.pixels.low_rank import Factors, LowRank
 from ptheta.models.pixels.painter import Lesson
 
@@ -22,6 +23,7 @@ _MOST_SAMPLED = 1500
 _MOST_SAMPLED_VALUES = 4e7
 # With fewer images than this for each factor, the factors would begin to hold the images.
 _IMAGES_A_FACTOR = 4
+_LEAST_IMAGES_OF_A_LEVEL = 3
 _IMAGES_A_GROUP = 10
 _ENOUGH_HELD_OUT = 300
 # In imaginary images with no effect, for each feature.
@@ -53,7 +55,7 @@ def fit_low_rank(lesson: Lesson, wanted: Choices) -> LowRank:
                     yield rows, pixels[at].reshape(-1, form.size).astype(np.float32)
                 advance(len(pixels))
 
-    design = np.column_stack([np.ones(n), features])
+    design = np.column_stack([np.ones(n), _without_rare_levels(features, lesson.attributes)])
     weighted = design * shares[:, None]
     moments = weighted.T @ design
     sums = sum(weighted[rows].T @ values for rows, values in blocks("Fitting the mean"))
@@ -93,6 +95,23 @@ def fit_low_rank(lesson: Lesson, wanted: Choices) -> LowRank:
         doubt,
         is_mirrored,
     )
+
+
+def _without_rare_levels(features: Floats, attributes: Attributes) -> Floats:
+    """The mean image of a level that one image has would be that image."""
+    is_held = (features > 0) & attributes.are_levels
+    is_held &= is_held.sum(axis=0) < _LEAST_IMAGES_OF_A_LEVEL
+    features = features.copy()
+    for j in np.unique(attributes.owners[is_held.any(axis=0)]).tolist():
+        own = attributes.owners == j
+        is_rare = is_held[:, own].any(axis=1)
+        usual = features[~is_rare][:, own].sum(axis=0) / max((~is_rare).sum(), 1)
+        features[np.ix_(is_rare, own)] = usual
+        tell(
+            f"Levels of {attributes.schema.names[j]!r} with under {_LEAST_IMAGES_OF_A_LEVEL} "
+            "images get no mean image of their own, for privacy."
+        )
+    return features
 
 
 def _noise(variances: Floats, loadings: Floats, inflation: float, n_images: float) -> Floats:

@@ -81,22 +81,23 @@ class LatentPainter(Painter):
     ) -> Floats:
         """Only the difference of two decodings is added, so what they both miss is kept.
 
-        An image that still reads as its old level after the usual step goes up to twice as far.
+        An image that still reads as its old level after the usual step goes up to three times as
+        far: a reading is shrunk towards the middle, and moves about half as much as the image.
         """
         latents = self.encode(pixels, features)
-        missed = pixels - self.decode(latents, features)
+        plain = self.decode(latents, features)
 
-        def after(step: Floats) -> Floats:
-            return missed + self.decode(self.moved(latents, step), features + step)
+        def difference(step: Floats) -> Floats:
+            return self.decode(self.moved(latents, step), features + step) - plain
 
-        wanted, of_levels = features + change, change * are_levels
+        # A network knows nothing beyond its levels, so it is the difference that is scaled.
+        whole, of_levels = difference(change), change * are_levels
         if of_levels.any():
-            read = self.guessed(after(change), np.where(of_levels != 0, np.nan, wanted))
-            short = ((wanted - read) * of_levels).sum(axis=1) / (
-                np.square(of_levels).sum(axis=1) + 1e-9
-            )
-            change = change + short.clip(0, 1)[:, None] * of_levels
-        return after(strength * change)
+            wanted = features + change
+            read = self.guessed(pixels + whole, np.where(of_levels != 0, np.nan, wanted))
+            short = ((wanted - read) * of_levels).sum(1) / (np.square(of_levels).sum(1) + 1e-9)
+            whole = whole + (2 * short).clip(0, 2)[:, None, None, None] * difference(of_levels)
+        return pixels + strength * whole
 
 
 def seamless(filled: Floats, pixels: Array, hidden: Bools) -> Floats:

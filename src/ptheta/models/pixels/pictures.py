@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from PIL.Image import Image
 from scipy.special import softmax
 
 from ptheta.core.arrays import Array, Bools, Floats
@@ -16,7 +17,7 @@ from ptheta.core.threads import row_slices
 from ptheta.data.columns import separate_values
 from ptheta.data.images.form import Form
 from ptheta.data.images.images import Images
-from ptheta.data.schema import find_column
+from ptheta.data.schema import find_column, match_name
 from ptheta.models.conditional import Tabulated
 from ptheta.models.pixels.attributes import Attributes
 from ptheta.models.pixels.flattened import Flattened
@@ -57,8 +58,7 @@ class Pictures:
 
     def _images(self, X: Any) -> Images:
         """One image alone is taken too."""
-        is_alone = not isinstance(X, Images) and np.shape(X) == self._shape
-        images = X if isinstance(X, Images) else Images(np.asarray(X)[None] if is_alone else X)
+        images = X if isinstance(X, Images) else Images([X] if self._is_alone(X) else X)
         if replace(images.form, has_axis=self.form.has_axis) != self.form:
             raise DataError(
                 f"The model is of {self.form} images, and these are {images.form}. Open them with "
@@ -66,9 +66,9 @@ class Pictures:
             )
         return images
 
-    @property
-    def _shape(self) -> tuple[int, ...]:
-        return self.form.shape[: 2 + self.form.has_axis]
+    def _is_alone(self, X: Any) -> bool:
+        shape = self.form.shape[: 2 + self.form.has_axis]
+        return isinstance(X, Image) or getattr(X, "shape", None) == shape
 
     def _given(self, X: Any) -> tuple[Images, Floats]:
         images = self._images(X)
@@ -77,7 +77,7 @@ class Pictures:
     def _like(self, X: Any, images: Images) -> Any:
         if isinstance(X, Images):
             return images
-        return images[0] if np.shape(X) == self._shape else images.array
+        return images[0] if self._is_alone(X) else images.array
 
     def _made(self, pixels: Array, features: Floats, is_bare: bool) -> Any:
         array = self.form.presented(pixels)
@@ -202,7 +202,9 @@ class Pictures:
 
         new = attributes.frame(values).iloc[:, list(moved)]
         frame = images.attributes.copy()
-        frame[list(new)] = new
+        for name, cells in new.items():
+            at = match_name(name, list(frame))
+            frame[name if at is None else frame.columns[at]] = cells
         return self._like(X, images.replaced(self._painted("Editing", len(images), work), frame))
 
     def transform(self, X: Any) -> Floats:
