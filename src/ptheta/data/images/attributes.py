@@ -129,7 +129,7 @@ def by_file(frame: pd.DataFrame, names: Sequence[str], folder: str) -> pd.DataFr
         )
     rows = frame[found[column] >= 0].drop(columns=column).set_axis(places)
     if len(lacking):
-        rows = rows.convert_dtypes(convert_string=False, convert_floating=False)
+        rows = rows.convert_dtypes()
     return rows.reindex(range(len(names)))
 
 

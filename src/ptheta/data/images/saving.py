@@ -82,7 +82,7 @@ def _save_arrays(images: "Images", file: IO[bytes]) -> None:
 
 def _plain(cells: pd.Series) -> Array:
     """An array that needs no pickle."""
-    cells = cells.convert_dtypes(convert_string=False) if cells.dtype == object else cells
+    cells = cells.convert_dtypes() if cells.dtype == object else cells
     if cells.dtype.kind in "biuf" and cells.hasnans:
         return cells.to_numpy(float, na_value=np.nan)
     array = np.array(cells.tolist()) if cells.dtype.kind in "biuf" else cells.to_numpy()
