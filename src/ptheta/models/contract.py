@@ -182,7 +182,8 @@ class Model(BaseEstimator, ABC):
         return f"{type(self).__name__}{kept}"
 
     def _journal(self, arrays: Iterable[Array | None], n_rows: float = 0) -> Journal:
-        return Journal(getattr(self, "checkpoint", None), (self._identity(), n_rows), arrays)
+        path = getattr(self, "checkpoint", None)
+        return Journal(path, None if path is None else (self._identity(), n_rows), arrays)
 
     def save(self, path: PathLike) -> None:
         """Write the model to one file, which `ptheta.load` opens. It holds no training rows."""

@@ -71,8 +71,9 @@ def by_parts(method: Callable[..., Any]) -> Callable[..., Any]:
         if (parts := self._in_parts(X)) is None:
             return method(self, X, *arguments, **options)
         results = applied(self, method.__name__, parts, *arguments, **options)
-        is_lazy = isinstance(results, DaskParts) or method.__name__ == "impute"
-        return results.presented() if is_lazy else results.collect()
+        if isinstance(results, DaskParts):
+            return results.presented()
+        return results if method.__name__ == "impute" else results.collect()
 
     return either
 

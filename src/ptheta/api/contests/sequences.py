@@ -6,10 +6,9 @@ import warnings
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
-from ptheta.api.catalogue import SEQUENCE_MODELS, models_listed
+from ptheta.api.catalogue import SEQUENCE_MODELS, models_listed, seeded
 from ptheta.api.leaderboard import Entry, Leaderboard
 from ptheta.core.errors import DataError, PthetaError, SettingError, first_line
 from ptheta.core.progress import muted, task, tell
@@ -117,9 +116,8 @@ class _Contest:
             )
 
     def configured(self, template: SequenceModel, kinds: dict[Name, str]) -> SequenceModel:
-        seed = self._seed if template.random_state is None else template.random_state
         kinds = kinds | kinds_by_name(self.data.table, template.column_types)
-        return clone(template).set_params(random_state=seed, column_types=kinds or None)
+        return seeded(template, self._seed).set_params(column_types=kinds or None)
 
     def entry(self, name: str, template: SequenceModel) -> Entry:
         if self.n_held_out < _LEAST_STEPS:

@@ -8,10 +8,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
-from ptheta.api.catalogue import TABLE_MODELS, models_listed
+from ptheta.api.catalogue import TABLE_MODELS, models_listed, seeded
 from ptheta.api.contests.goals import Goal, Label, Marks, goal_of
 from ptheta.api.leaderboard import Entry, Leaderboard
 from ptheta.core.arrays import Floats, Ints
@@ -215,11 +214,8 @@ class _Contest:
         return [_marked(entry, marks, self._held_out_weights(folds))]
 
     def _configured(self, template: TableModel, column_types: dict[Name, str]) -> TableModel:
-        model = clone(template)
-        arguments = model.get_params()
-        seed = self._seed if arguments["random_state"] is None else arguments["random_state"]
-        kinds = column_types | kinds_by_name(self.table, arguments["column_types"])
-        return model.set_params(random_state=seed, column_types=kinds or None)
+        kinds = column_types | kinds_by_name(self.table, template.column_types)
+        return seeded(template, self._seed).set_params(column_types=kinds or None)
 
     def leaderboard(self, ranked: list[_Candidate], with_baseline: bool = False) -> Leaderboard:
         best = self._configured(ranked[0].model, self._column_types).set_params(**ranked[0].chosen)

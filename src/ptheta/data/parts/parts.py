@@ -104,10 +104,6 @@ class Parts:
             pieces.append(spool.add(own))
         return Parts(pieces, [Place(f"part {at + 1}") for at in range(len(pieces))])
 
-    def presented(self) -> Any:
-        """As a model returns them: numbers for each row at once, and data when it is asked for."""
-        return self
-
 
 class Spool:
     """Its file has no name, so nothing of the data outlives the process."""
