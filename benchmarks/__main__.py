@@ -12,6 +12,7 @@ from benchmarks import (
     classifiers,
     deep,
     digits,
+    everywhere,
     gaussian,
     images,
     scale,
@@ -25,6 +26,7 @@ from ptheta.core.threads import thread_count
 
 SUITES = gaussian.SUITES | tables.SUITES | synthetic.SUITES | deep.SUITES | digits.SUITES
 SUITES |= classifiers.SUITES | sequences.SUITES | text.SUITES | images.SUITES | scale.SUITES
+SUITES |= everywhere.SUITES
 
 
 def main() -> int:
