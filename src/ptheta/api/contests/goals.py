@@ -38,6 +38,8 @@ class Marks(NamedTuple):
 class Goal(ABC):
     judged_rows: Ints
     n_judged_columns: int
+    # The nats that a candidate may lag by, beyond chance, and still stay in the contest.
+    margin = 0.02
 
     def __init__(self, table: Table, kinds: dict[Name, str], weights: Floats | None) -> None:
         self._table = table
@@ -85,6 +87,8 @@ class WholeRows(Goal):
 
 class Label(Goal):
     n_judged_columns = 1
+    # A label costs a fraction of a nat in all.
+    margin = 0.002
 
     def __init__(
         self, table: Table, target: Name, kinds: dict[Name, str], weights: Floats | None

@@ -3,9 +3,9 @@
 import math
 import time
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
@@ -30,11 +30,11 @@ Folds = list[tuple[Ints, Ints]]
 _LEAST_ROWS = 10
 _ROWS_A_PARAMETER = 15
 _ROWS_HELD_OUT = 300
+_LEAST_TO_DROP_BY = 50
 _MOST_HELD_OUT = 20_000
 _FIRST_ROUND_ROWS = 2500
 _MOST_TRAINING_ROWS = 100_000
-# The nats that a candidate may lag by in the first round. Networks change places more.
-_MARGIN = 0.02
+# Networks change places as rows are added, so they may lag by these nats more.
 _MARGIN_A_COLUMN = 0.005
 
 
@@ -50,7 +50,10 @@ def rank_models(
     """Unless it is thorough, it stops once the winner is clear, and takes tables of any length."""
     contest = _Contest(data, models, target, sample_weight, column_types, random_state)
     if not is_thorough:
-        contest.leave_out_long_shots()
+        contest.leave_out(lambda model: True, "compare tries it")
+    elif models is None and target is not None:
+        # Most of a Boltzmann machine's time goes to a likelihood that a label does not need.
+        contest.leave_out(lambda model: model.abilities.likelihood == "estimate", "name it to try")
     if (n_rows := len(contest.goal.judged_rows)) >= _LEAST_ROWS:
         return contest.leaderboard(contest.run(not is_thorough), with_baseline=is_thorough)
     if is_thorough:
@@ -59,12 +62,20 @@ def rank_models(
     return contest.leaderboard([_Candidate(model, type(model).__name__)])
 
 
+class _Trial(NamedTuple):
+    """One candidate on one fold."""
+
+    marks: Marks
+    seconds: float
+
+
 @dataclass(eq=False)
 class _Candidate:
     model: TableModel
     name: str
     entry: Entry = field(init=False)
     scores: Floats = field(default_factory=lambda: np.empty(0))
+    trials: list[_Trial] = field(default_factory=list)
     chosen: dict[str, Any] = field(default_factory=dict)
     error: Exception | None = None
 
@@ -109,43 +120,50 @@ class _Contest:
         self._candidates = _candidates(models, self.goal, self.table.n_rows)
         self._last_folds: Folds = []
 
-    def leave_out_long_shots(self) -> None:
-        for candidate in self._candidates:
-            if not (candidate.entry.note or candidate.model._is_promising(self._schema)):
-                candidate.drop("left out: it seldom wins on such a table; compare tries it")
+    def leave_out(self, is_long_shot: Callable[[TableModel], bool], remedy: str) -> None:
+        for candidate in self._running():
+            if is_long_shot(candidate.model) and not candidate.model._is_promising(self._schema):
+                candidate.drop(f"left out: it seldom wins on such a table; {remedy}")
 
     def run(self, until_one_is_left: bool) -> list[_Candidate]:
         """The candidates, best first."""
-        judged, shuffled = self.goal.judged_rows, self._rng.permutation
-        others = shuffled(np.setdiff1d(np.arange(self.table.n_rows), judged, assume_unique=True))
-        folds = [
-            (np.r_[shuffled(judged[training]), others], shuffled(judged[held_out])[:_MOST_HELD_OUT])
-            for training, held_out in held_out_folds(len(judged), self._rng, _ROWS_HELD_OUT)
-        ]
-        rounds = [[(training[:_MOST_TRAINING_ROWS], held_out) for training, held_out in folds]]
-        if len(folds[0][0]) >= 2 * _FIRST_ROUND_ROWS:
-            rounds.insert(0, [(folds[0][0][:_FIRST_ROUND_ROWS], folds[0][1])])
-        elif len(folds) > 1 and any(own.model.abilities.neural for own in self._running()):
-            rounds.insert(0, folds[:1])
+        rounds = self._rounds()
         self._last_folds = rounds[-1]
-        for own in rounds:
-            running, n_rows = self._running(), len(own[0][0])
+        for folds in rounds:
+            running = self._running()
             if until_one_is_left and len(running) == 1:
                 running[0].chosen = {}
                 return sorted(self._candidates, key=_rank)
-            weights = self._held_out_weights(own)
-            with task(f"Comparing models on {n_rows:,} rows", len(running)) as advance:
+            weights = self._held_out_weights(folds)
+            where = f"fold {len(folds)}" if len(rounds[-1]) > 1 else f"{len(folds[0][0]):,} rows"
+            with task(f"Comparing models on {where}", len(running)) as advance:
                 for candidate in running:
-                    self._try(candidate, own, weights)
+                    self._try(candidate, folds, weights)
                     advance(1)
-            if own is not rounds[-1] and len(folds) == 1:
+            if folds is not rounds[-1] and len(rounds[-1]) == 1:
                 _drop_the_weak(self._running(), weights, self.goal)
-            elif own is not rounds[-1]:
-                _drop_weak_networks(self._running(), weights)
+            elif folds is not rounds[-1]:
+                _drop_between_folds(self._running(), weights, self.goal, until_one_is_left)
         ranked = sorted(self._candidates, key=_rank)
         if ranked[0].entry.bits is None:
             raise next(candidate.error for candidate in ranked if candidate.error)
         return ranked
+
+    def _rounds(self) -> list[Folds]:
+        """On a long table each round has more rows, and on a short one each adds a fold."""
+        judged, shuffled = self.goal.judged_rows, self._rng.permutation
+        others = shuffled(np.setdiff1d(np.arange(self.table.n_rows), judged, assume_unique=True))
+        folds = [
+            (
+                np.r_[shuffled(judged[training]), others][:_MOST_TRAINING_ROWS],
+                shuffled(judged[held_out])[:_MOST_HELD_OUT],
+            )
+            for training, held_out in held_out_folds(len(judged), self._rng, _ROWS_HELD_OUT)
+        ]
+        training, held_out = folds[0]
+        if len(folds) == 1 and len(training) >= 2 * _FIRST_ROUND_ROWS:
+            return [[(training[:_FIRST_ROUND_ROWS], held_out)], folds]
+        return [folds[: at + 1] for at in range(len(folds))]
 
     def _held_out_weights(self, folds: Folds) -> Floats | None:
         held_out = np.concatenate([rows for _, rows in folds])
@@ -154,44 +172,41 @@ class _Contest:
     def _running(self) -> list[_Candidate]:
         return [candidate for candidate in self._candidates if not candidate.entry.note]
 
+    def _fitted(self, template: TableModel, rows: Ints) -> TableModel:
+        model = self._configured(template, self._trial_types)
+        saving = [name for name in model.get_params() if name.endswith("checkpoint")]
+        model.set_params(**dict.fromkeys(saving))
+        weights = None if self._weights is None else self._weights[rows]
+        with muted(), warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            model.fit(Table(self.table.take(rows)), sample_weight=weights)
+        if getattr(getattr(model, "model_", model), "history_", History()).stopped == "interrupted":
+            raise KeyboardInterrupt
+        return model
+
     def _try(self, candidate: _Candidate, folds: Folds, weights: Floats | None) -> None:
-        marks, seconds = [], 0.0
+        """On the last fold. Earlier rounds have tried any others."""
+        (training, held_out), started = folds[-1], time.perf_counter()
         try:
-            for training, held_out in folds:
-                model, started = (
-                    self._configured(candidate.model, self._trial_types),
-                    time.perf_counter(),
-                )
-                saving = [name for name in model.get_params() if name.endswith("checkpoint")]
-                model.set_params(**dict.fromkeys(saving))
-                with muted(), warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-                    model.fit(
-                        Table(self.table.take(training)),
-                        sample_weight=None if self._weights is None else self._weights[training],
-                    )
-                if (
-                    getattr(getattr(model, "model_", model), "history_", History()).stopped
-                    == "interrupted"
-                ):
-                    raise KeyboardInterrupt
-                seconds += time.perf_counter() - started
-                marks.append(self.goal.marks(model, held_out))
+            model = self._fitted(candidate.model, training)
+            seconds = time.perf_counter() - started
+            candidate.trials[len(folds) - 1 :] = [_Trial(self.goal.marks(model, held_out), seconds)]
         except Exception as error:
             candidate.error, candidate.entry = (
                 error,
                 Entry(candidate.name, note=f"failed: {first_line(error)}"),
             )
             return
+        marks = [trial.marks for trial in candidate.trials]
         candidate.scores = bounded(np.concatenate([own.scores for own in marks]))
         candidate.chosen = (
             model._chosen_arguments()
-            if len(folds) == 1 and len(training) < _MOST_TRAINING_ROWS
+            if len(self._last_folds) == 1 and len(training) < _MOST_TRAINING_ROWS
             else {}
         )
         entry = Entry(
             candidate.name,
             likelihood=model.likelihood_kind_,
-            fit_seconds=seconds / len(folds),
+            fit_seconds=sum(trial.seconds for trial in candidate.trials) / len(folds),
             parameters=model.n_parameters_,
             rows=len(training),
         )
@@ -258,21 +273,25 @@ def _drop_the_weak(candidates: list[_Candidate], weights: Floats | None, goal: G
     # A network gains on others as rows are added, unless the leader needs few parameters already.
     is_saturated = (leader.entry.parameters or 0) * _ROWS_A_PARAMETER < (leader.entry.rows or 0)
     is_saturated &= not isinstance(goal, Label)
-    margin = _MARGIN + _MARGIN_A_COLUMN * goal.n_judged_columns
+    margin = goal.margin + _MARGIN_A_COLUMN * goal.n_judged_columns
     networks = [candidate for candidate in candidates if candidate.model.abilities.neural]
     best_network = min(networks, key=_rank, default=leader)
     for candidate in candidates:
         if candidate in networks and not is_saturated:
             candidate.drop_if_behind(best_network, weights, margin)
         elif not isinstance(goal, Label):
-            candidate.drop_if_behind(leader, weights, _MARGIN)
+            candidate.drop_if_behind(leader, weights, goal.margin)
 
 
-def _drop_weak_networks(candidates: list[_Candidate], weights: Floats | None) -> None:
-    """After the first of several folds, which are all of one size."""
+def _drop_between_folds(
+    candidates: list[_Candidate], weights: Floats | None, goal: Goal, is_hurried: bool
+) -> None:
+    """Folds are all of one size. Other models than networks are cheap enough to keep ranking."""
+    leader = min(candidates, key=_rank, default=None)
     for candidate in candidates:
-        if candidate.model.abilities.neural:
-            candidate.drop_if_behind(min(candidates, key=_rank), weights, _MARGIN, n_errors=2)
+        is_neural = candidate.model.abilities.neural
+        if leader and (is_neural or (is_hurried and len(leader.scores) >= _LEAST_TO_DROP_BY)):
+            candidate.drop_if_behind(leader, weights, goal.margin, 2 if is_neural else 3)
 
 
 def _rank(candidate: _Candidate) -> tuple[bool, float]:
