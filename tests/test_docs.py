@@ -5,7 +5,7 @@ import pytest
 
 import ptheta
 from ptheta.api.describing import model_records
-from ptheta.api.files import penguins
+from ptheta.api.examples import penguins
 
 ROOT = Path(__file__).parent.parent
 PAGES = [

@@ -5,17 +5,19 @@ fill in.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from ptheta.api.names import MODEL_HOMES
+
 # Names load on first use, so that importing ptheta, and asking the shell for help, stay quick.
 if TYPE_CHECKING:
     from ptheta import distributions as distributions
     from ptheta import flows as flows
     from ptheta import information as information
-    from ptheta.api.catalogue import load as load
     from ptheta.api.choosing import compare as compare
     from ptheta.api.choosing import fit as fit
     from ptheta.api.evaluation.evaluating import evaluate as evaluate
     from ptheta.api.evaluation.result import Evaluation as Evaluation
     from ptheta.api.leaderboard import Leaderboard as Leaderboard
+    from ptheta.api.loading import load as load
     from ptheta.core.errors import PthetaError as PthetaError
     from ptheta.data.conditions import between as between
     from ptheta.data.documents.corpus import Corpus as Corpus
@@ -51,42 +53,20 @@ if TYPE_CHECKING:
     from ptheta.models.sequences.markov.markov_chain import MarkovChain as MarkovChain
     from ptheta.models.topics.lda import LDA as LDA
 
-_HOMES = {
-    "AODE": "models.classifiers.aode",
-    "Autoencoder": "models.autoencoders.models",
+_HOMES = MODEL_HOMES | {
     "BayesClassifier": "models.classifiers.joint",
-    "BoltzmannMachine": "models.boltzmann.models",
     "Corpus": "data.documents.corpus",
     "Evaluation": "api.evaluation.result",
-    "GAN": "models.adversarial.gan",
-    "GaussianMixture": "models.mixtures.gaussian",
-    "HMM": "models.sequences.hidden.hmm",
     "Images": "data.images.images",
-    "Independent": "models.mixtures.mixture",
-    "LDA": "models.topics.lda",
     "Leaderboard": "api.leaderboard",
-    "MarkovChain": "models.sequences.markov.markov_chain",
-    "Mixture": "models.mixtures.mixture",
-    "NADE": "models.autoregressive.nade",
-    "NaiveBayes": "models.classifiers.naive_bayes",
-    "NormalizingFlow": "models.flows.flow",
-    "PCFG": "models.grammars.pcfg",
-    "PixelCNN": "models.pixels.models",
-    "PixelGaussian": "models.pixels.models",
-    "PixelRNN": "models.pixels.models",
     "PthetaError": "core.errors",
-    "RBM": "models.boltzmann.models",
     "Sequences": "data.sequences.sequences",
-    "StateSpace": "models.sequences.linear.state_space",
     "Tree": "data.documents.trees",
-    "VAE": "models.autoencoders.models",
-    "VAEGAN": "models.pixels.models",
-    "VectorAR": "models.sequences.linear.vector_ar",
     "between": "data.conditions",
     "compare": "api.choosing",
     "evaluate": "api.evaluation.evaluating",
     "fit": "api.choosing",
-    "load": "api.catalogue",
+    "load": "api.loading",
     "read": "data.reading",
     "read_corpus": "data.documents.files",
     "read_sequences": "data.sequences.files",

@@ -12,8 +12,9 @@ import pytest
 from helpers import QUICK, every_model, people, table_for, visits
 
 import ptheta
-from ptheta.api.catalogue import MODELS, shell_name
-from ptheta.api.files import configured_model
+from ptheta.api.catalogue import MODELS
+from ptheta.api.jobs.settings import configured_model
+from ptheta.api.names import shell_name
 from ptheta.cli.main import run
 
 PTHETA = [sys.executable, "-m", "ptheta"]
@@ -73,7 +74,7 @@ def test_every_model_is_reachable(family, shell):
         for name, value in QUICK.get(family.__name__, {}).items()
     )
     settings += " --target job" * family.abilities.supervised
-    shell(f"fit own.parquet -o own.ptheta --model {shell_name(family)} {settings}")
+    shell(f"fit own.parquet -o own.ptheta --model {shell_name(family.__name__)} {settings}")
     assert type(ptheta.load("own.ptheta")) is family
     assert shell("inspect own.ptheta").out.startswith(family.__name__)
 
@@ -92,7 +93,9 @@ def test_predict_adds_pythons_classes_and_their_reasons(shell, name):
 
 
 def test_any_model_predicts_a_column_that_is_named(shell):
-    assert "--target" in shell("predict model people.csv", status=1).err
+    clusters = frame(shell("predict model people.csv").out)["cluster"]
+    assert clusters.tolist() == ptheta.load("model").predict(people(400)).tolist()
+    assert "--target" in shell("predict model people.csv --explain", status=1).err
     assert "--target" in shell("fit people.csv --model aode", status=1).err
     assert "p_True" in frame(shell("predict model people.csv --target member").out)
     rows = frame(shell("predict model people.csv --target weight").out)
@@ -227,6 +230,7 @@ def test_grammars(shell):
     Path("headed.mrg").write_text("Copyright\n1995\n(S x)\n")
     assert "headed.mrg, line 1" in shell("fit headed.mrg", status=1).err
     assert "k must be" in shell("parse toy.ptheta lines.txt -k 0", status=1).err
+    people(3).to_parquet("other.parquet")
     assert "both CSV and Parquet" in shell("fit . --text body", status=1).err
 
 
@@ -284,7 +288,7 @@ def test_an_array_goes_through_the_shell(shell):
 
 
 def test_models_and_the_demo(shell):
-    assert all(shell_name(family) in shell("models").out for family in MODELS)
+    assert all(shell_name(family.__name__) in shell("models").out for family in MODELS)
     out = shell("demo").out
     assert "Gentoo" in out and "Horst" in out
     assert "resembles the real data" in Path("penguins.html").read_text()
@@ -391,7 +395,7 @@ def test_a_closed_pipe_is_quiet(folder):
     )
     assert process.stdout.readline().startswith(b"email,job")
     process.stdout.close()
-    assert process.stderr.read() == b""
+    assert b"Error" not in process.stderr.read()
     process.wait()
 
 

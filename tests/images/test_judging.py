@@ -12,7 +12,7 @@ from PIL import Image
 
 import ptheta
 from ptheta import Images
-from ptheta.api.image_files import mask_of
+from ptheta.api.jobs.images import mask_of
 from ptheta.cli.main import run
 from ptheta.measures.image_features import frechet_distance, nearest
 

@@ -9,7 +9,7 @@ import pytest
 
 import ptheta
 from ptheta import HMM, MarkovChain, Sequences, StateSpace, VectorAR, read_sequences
-from ptheta.api import sequence_files
+from ptheta.api.jobs import sequences as sequence_files
 from ptheta.models.sequences.steps import split
 
 WORDS = [["dogs", "bark"], ["cats", "nap"]] * 5

@@ -1,6 +1,7 @@
 """What each model can do, as plain records for the shell and the docs."""
 
-from ptheta.api.catalogue import MODELS, shell_name
+from ptheta.api.catalogue import MODELS
+from ptheta.api.names import shell_name
 from ptheta.models.contract import Abilities
 
 Record = dict[str, str]
@@ -19,7 +20,7 @@ def _with_images(abilities: Abilities) -> str:
 def model_records() -> list[Record]:
     return [
         {
-            "model": shell_name(model),
+            "model": shell_name(model.__name__),
             "data": model.abilities.data,
             "columns": model.abilities.columns,
             "likelihood": model.abilities.likelihood or "none",

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 import ptheta
-from ptheta.api.files import penguins
-from ptheta.api.image_files import digits, mask_of
+from ptheta.api.examples import digits, penguins
+from ptheta.api.jobs.images import mask_of
 from ptheta.cli.display import show, show_table
 from ptheta.core.optional import has_torch
 from ptheta.core.progress import muted

@@ -1,9 +1,12 @@
 """What the shell shows: tables on standard output, progress and notes on standard error."""
 
 import logging
+import os
+import sys
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import IO, Any
 
 from rich import box
 from rich.console import Console
@@ -13,18 +16,32 @@ from rich.table import Table
 from ptheta.core import progress
 from ptheta.core.ranks import rank
 
-# Markup is off, so that brackets in users' text stay text.
-_PLAIN: dict[str, Any] = {"markup": False, "highlight": False, "emoji": False}
 # Piped output is not folded to the width of a terminal that is not there.
 _UNFOLDED = 10_000
 
 
+def discard_output(stream: IO[str] | None = None) -> None:
+    """Its reader has gone. Python would complain again when it flushes at exit."""
+    with open(os.devnull, "wb") as nowhere:  # noqa: PTH123
+        os.dup2(nowhere.fileno(), (stream or sys.stdout).fileno())
+
+
+class _Console(Console):
+    def __init__(self, **options: Any) -> None:
+        # Markup is off, so that brackets in users' text stay text.
+        super().__init__(markup=False, highlight=False, emoji=False, **options)
+
+    def on_broken_pipe(self) -> None:
+        """The command goes on unheard, since it may have files to write."""
+        discard_output(self.file)
+
+
 def say(message: str) -> None:
-    Console(stderr=True, soft_wrap=True, **_PLAIN).print(message)
+    _Console(stderr=True, soft_wrap=True).print(message)
 
 
 def show(text: str = "", style: str | None = None) -> None:
-    Console(soft_wrap=True, **_PLAIN).print(text, style=style)
+    _Console(soft_wrap=True).print(text, style=style)
 
 
 def show_table(records: Sequence[Mapping[Any, Any]]) -> None:
@@ -33,18 +50,25 @@ def show_table(records: Sequence[Mapping[Any, Any]]) -> None:
         table.add_column(str(name), overflow="fold")
     for record in records:
         table.add_row(*map(str, record.values()))
-    Console(width=None if Console().is_terminal else _UNFOLDED, **_PLAIN).print(table)
+    _Console(width=None if Console().is_terminal else _UNFOLDED).print(table)
 
 
 class _Notes(logging.Handler):
+    """On the console of the progress bars, which then make room for them."""
+
+    def __init__(self, console: Console) -> None:
+        super().__init__()
+        self._console = console
+
     def emit(self, record: logging.LogRecord) -> None:
-        say(record.getMessage())
+        self._console.print(record.getMessage(), soft_wrap=True)
 
 
 @contextmanager
 def reporting() -> Iterator[None]:
-    """Show the library's notes and, on a terminal, its progress."""
-    console, notes = Console(stderr=True, **_PLAIN), _Notes()
+    """Show the library's notes and warnings and, on a terminal, its progress."""
+    console = _Console(stderr=True)
+    notes = _Notes(console)
     columns = (
         TextColumn("{task.description}", markup=False),
         BarColumn(),
@@ -68,7 +92,13 @@ def reporting() -> Iterator[None]:
     notes.setLevel(logging.CRITICAL if rank() else logging.NOTSET)
     progress.logger.addHandler(notes)
     try:
-        with progress.shown_by(bar if console.is_terminal and not rank() else None):
+        with (
+            progress.shown_by(bar if console.is_terminal and not rank() else None),
+            warnings.catch_warnings(),
+        ):
+            warnings.showwarning = lambda message, *_, **__: progress.logger.warning(
+                "ptheta: warning: %s", message
+            )
             yield
     finally:
         progress.logger.removeHandler(notes)

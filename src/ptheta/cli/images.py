@@ -12,11 +12,11 @@ from ptheta.cli.options import (
     Scheduler,
     Seed,
     check_image_target,
-    connect,
     opened,
     opens_images,
     say_saved,
 )
+from ptheta.cli.process import connect
 
 Pictures = Annotated[
     str, typer.Argument(help="A picture, a folder or zip of them, or a .npz, .npy or IDX file.")
@@ -47,14 +47,14 @@ def average(
     encoding: Encoding = "utf-8",
 ) -> None:
     """Make the mean, median or resampled image of those that have some attributes."""
-    from ptheta.api import image_files
+    from ptheta.api.jobs import images as jobs
 
     check_image_target(output, data)
-    images, kinds = opening.open(data, encoding), statistic or image_files.STATISTICS
+    images, kinds = opening.open(data, encoding), statistic or jobs.STATISTICS
     connect(scheduler)
-    image_files.averages(
-        images.on_dask() if scheduler else images, given or (), by, kinds, seed
-    ).save(output)
+    jobs.averages(images.on_dask() if scheduler else images, given or (), by, kinds, seed).save(
+        output
+    )
     say_saved(output)
 
 
@@ -71,13 +71,13 @@ def edit(
     encoding: Encoding = "utf-8",
 ) -> None:
     """Add, remove or change attributes of images."""
-    from ptheta.api import image_files
+    from ptheta.api.jobs import images as jobs
 
     model = opened(model_file, "images")[0]
     check_image_target(output, data, model_file)
-    wanted, images = image_files.model_conditions(given, model), opening.open(data, encoding, model)
+    wanted, images = jobs.model_conditions(given, model), opening.open(data, encoding, model)
     edited = model.edit(images, wanted, strength=strength)
-    image_files.save_changed(images, edited, ("before", ", ".join(given)), output)
+    jobs.save_changed(images, edited, ("before", ", ".join(given)), output)
     say_saved(output)
 
 
@@ -89,11 +89,11 @@ def interpolate(
     output: Sheet = "path.png",
 ) -> None:
     """Turn one picture into another, through the model's latent space."""
-    from ptheta.api import image_files
+    from ptheta.api.jobs import images as jobs
 
     model = opened(model_file, "images")[0]
     check_image_target(output, first, last, model_file)
-    ends = (image_files.Opening().open(path, "utf-8", model) for path in (first, last))
+    ends = (jobs.Opening().open(path, "utf-8", model) for path in (first, last))
     model.interpolate(*ends, steps).save(output)
     say_saved(output)
 
@@ -109,12 +109,12 @@ def style(
     encoding: Encoding = "utf-8",
 ) -> None:
     """Give images the colours and textures of a reference picture."""
-    from ptheta.api import image_files
+    from ptheta.api.jobs import images as jobs
 
     model = opened(model_file, "images")[0]
     check_image_target(output, data, reference, model_file)
     images = opening.open(data, encoding, model)
-    look = image_files.Opening().open(reference, encoding, model)
+    look = jobs.Opening().open(reference, encoding, model)
     styled = model.transfer_style(images, look, strength=strength)
-    image_files.save_changed(images, styled, ("before", "styled"), output)
+    jobs.save_changed(images, styled, ("before", "styled"), output)
     say_saved(output)

@@ -1,8 +1,8 @@
 """The command line: its commands, and how a failure is shown."""
 
-import os
+import gc
+import io
 import sys
-import warnings
 from collections.abc import Sequence
 from typing import Annotated
 
@@ -10,11 +10,13 @@ import typer
 
 import ptheta
 from ptheta.cli import images, learning, using
-from ptheta.cli.options import check_target, disconnect
+from ptheta.cli.options import check_target
+from ptheta.cli.process import surrounded
 from ptheta.core.errors import PthetaError, first_line
 
 app = typer.Typer(
     help="Learn the distribution of a table, sequences, text or images; then sample and score.",
+    epilog="Start with `ptheta demo`, or `ptheta fit data.csv` and `ptheta sample data.ptheta`.",
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
@@ -29,14 +31,8 @@ def _top(
 ) -> None:
     if context.invoked_subcommand is None:
         typer.echo(f"ptheta {ptheta.__version__}" if version else context.get_help())
-        return
-    from ptheta.cli.display import reporting
-
-    context.with_resource(reporting())
-    context.call_on_close(disconnect)
 
 
-@app.command()
 def demo(
     kind: Annotated[str, typer.Argument(help="table, or images.")] = "table",
     report: Annotated[
@@ -52,7 +48,16 @@ def demo(
     show(report or usual)
 
 
+def models() -> None:
+    """List the models and what each can do."""
+    from ptheta.api import describing
+    from ptheta.cli.display import show_table
+
+    show_table(describing.model_records())
+
+
 for _command in (
+    demo,
     learning.fit,
     using.sample,
     using.score,
@@ -69,33 +74,17 @@ for _command in (
     learning.compare,
     learning.evaluate,
     learning.divergence,
+    models,
 ):
-    app.command()(_command)
-
-
-@app.command()
-def models() -> None:
-    """List the models and what each can do."""
-    from ptheta.api import describing
-    from ptheta.cli.display import show_table
-
-    show_table(describing.model_records())
+    app.command()(surrounded(_command))
 
 
 def run(arguments: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status. A failure is one line on standard error."""
     try:
-        with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: typer.echo(
-                f"ptheta: warning: {message}", err=True
-            )
-            return app(args=arguments, prog_name="ptheta", standalone_mode=False) or 0
+        return app(args=arguments, prog_name="ptheta", standalone_mode=False) or 0
     except typer.Abort:
         return 130
-    except BrokenPipeError:
-        # The reader has what it wanted. Python would complain again when it flushes at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 0
     except PthetaError as error:
         message, status = str(error), 1
     except MemoryError:
@@ -105,10 +94,16 @@ def run(arguments: Sequence[str] | None = None) -> int:
     except Exception as error:
         if not hasattr(error, "format_message"):
             raise
-        message, status = f"{error.format_message()} See `ptheta --help`.", 2
+        command = getattr(getattr(error, "ctx", None), "command_path", "ptheta")
+        message, status = f"{error.format_message()} See `{command} --help`.", 2
     typer.echo(f"ptheta: {' '.join(message.split())}", err=True)
     return status
 
 
 def main() -> None:
-    sys.exit(run())
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    status = run()
+    # The collections at exit would only walk memory that is about to be given back.
+    gc.freeze()
+    sys.exit(status)

@@ -1,7 +1,6 @@
 """The arguments that commands share, and the check of where they write."""
 
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
 from functools import wraps
 from inspect import Parameter, Signature, signature
 from pathlib import Path
@@ -10,15 +9,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import ptheta
+from ptheta.cli.process import Command
 from ptheta.core.errors import SettingError
 
 if TYPE_CHECKING:
-    from ptheta.api.image_files import Opening as Opening
+    from ptheta.api.jobs.images import Opening as Opening
 else:
     Opening = Any
 
-Command = Callable[..., None]
-_held = ExitStack()
 
 Data = Annotated[
     str,
@@ -70,6 +68,10 @@ ShowData = Annotated[
 Text = Annotated[
     str | None, typer.Option(metavar="COLUMN", help="The column of documents or sentences.")
 ]
+StopWords = Annotated[
+    str | None,
+    typer.Option(metavar="FILE", help="Documents: words to leave out, in place of the usual ones."),
+]
 SequenceBy = Annotated[
     str | None, typer.Option(metavar="COLUMN", help="The column that names each row's sequence.")
 ]
@@ -96,13 +98,6 @@ def _refuse_replacing(output: str, sources: Sequence[str | None]) -> None:
             raise SettingError(f"The output would replace {source}. Give it another name.")
 
 
-def refuse_others(kind: str, do_apply: bool, **options: object) -> None:
-    """Refuse any of these options that was given, unless they apply to this kind of data."""
-    for name, value in () if do_apply else options.items():
-        if value is not None:
-            raise SettingError(f"--{name.replace('_', '-')} does not apply to a model of {kind}.")
-
-
 def check_image_target(output: str, *sources: str | None) -> None:
     from ptheta.data.images.saving import check_destination
 
@@ -119,17 +114,6 @@ def refuse_inside(output: str, *sources: str | None) -> None:
             and Path(output).resolve().is_relative_to(Path(source).resolve())
         ):
             raise SettingError(f"Inside {source}, the output would become data. Put it elsewhere.")
-
-
-def connect(scheduler: str | None) -> None:
-    """Until the command ends."""
-    from ptheta.api.clusters import connected
-
-    _held.enter_context(connected(scheduler))
-
-
-def disconnect() -> None:
-    _held.close()
 
 
 def say_saved(output: str) -> None:
@@ -175,7 +159,7 @@ def opens_images(has_model: bool) -> Callable[[Command], Command]:
     def decorate(command: Command) -> Command:
         @wraps(command)
         def with_options(**given: Any) -> None:
-            from ptheta.api.image_files import Opening
+            from ptheta.api.jobs.images import Opening
 
             opening = Opening(**{name: given.pop(name) for name in options})
             command(opening=opening, **given)

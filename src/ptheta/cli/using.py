@@ -1,4 +1,4 @@
-"""The commands that start from a saved model."""
+"""The commands that start from a saved model. Each imports only what its kind of data needs."""
 
 from collections.abc import Callable
 from functools import partial
@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import typer
 
 import ptheta
+from ptheta.api.jobs.refusing import refuse_others
 from ptheta.cli.options import (
     Data,
     Encoding,
@@ -19,13 +20,12 @@ from ptheta.cli.options import (
     Text,
     check_image_target,
     check_target,
-    connect,
     opened,
     opens_images,
     refuse_inside,
-    refuse_others,
     say_saved,
 )
+from ptheta.cli.process import connect
 from ptheta.core.errors import SettingError
 
 _MOST_STATES_SHOWN = 30
@@ -61,7 +61,7 @@ def sample(
     encoding: Encoding = "utf-8",
 ) -> None:
     """Draw new rows, sequences, documents, sentences or images."""
-    from ptheta.api import files, image_files, sequence_files, text_files
+    from ptheta.api.jobs import tables
     from ptheta.data.conditions import parse_conditions
 
     model, kind = opened(model_file)
@@ -77,11 +77,13 @@ def sample(
         raise SettingError("Give --given or --given-rows, not both.")
     count = 10 if n is None and not given_rows else n
     if kind == "images":
+        from ptheta.api.jobs import images as image_jobs
+
         check_image_target(output := "samples.png" if output == "-" else output, model_file)
         wanted = (
             ptheta.read(given_rows, encoding=encoding)
             if given_rows
-            else image_files.model_conditions(given or (), model)
+            else image_jobs.model_conditions(given or (), model)
         )
         heat = 1.0 if temperature is None else temperature
         drawn = model.sample(
@@ -92,16 +94,20 @@ def sample(
         return
     _check_output(model_file, output, kind)
     if kind in ("documents", "sentences"):
-        text_files.write_sample(
+        from ptheta.api.jobs import text as text_jobs
+
+        text_jobs.write_sample(
             model, 10 if n is None else n, length, given or [], trees, seed, output
         )
         return
     if kind == "sequences":
-        past = sequence_files.read_for(model, prefix, encoding) if prefix else None
-        sequence_files.write_sample(model, n, length, past, missing, seed, output)
+        from ptheta.api.jobs import sequences
+
+        past = sequences.read_for(model, prefix, encoding) if prefix else None
+        sequences.write_sample(model, n, length, past, missing, seed, output)
         return
     conditions = (
-        files.read_for(model, given_rows, encoding).known
+        tables.read_for(model, given_rows, encoding).known
         if given_rows
         else parse_conditions(given or (), model.schema_)
     )
@@ -131,7 +137,7 @@ def score(
     encoding: Encoding = "utf-8",
 ) -> None:
     """Add a log_prob column: the log probability of each example, in nats."""
-    from ptheta.api import files, image_files, sequence_files, text_files
+    from ptheta.api.jobs import tables
 
     model, kind = _opened(model_file, output)
     is_text = kind in ("documents", "sentences")
@@ -140,23 +146,27 @@ def score(
     refuse_others(kind, kind in ("table", "sequences"), explain=explain or None)
     refuse_others(kind, kind == "images", **opening.options())
     if kind == "images":
+        from ptheta.api.jobs import images as image_jobs
+
         images = opening.open(data, encoding, model)
         ptheta.write(
-            image_files.listed_with(images, {"log_prob": model.score_samples(images)}), output
+            image_jobs.listed_with(images, {"log_prob": model.score_samples(images)}), output
         )
         return
     if is_text:
-        ptheta.write(text_files.scored(model, text_files.Wording(text), data, encoding), output)
+        from ptheta.api.jobs import text as text_jobs
+
+        ptheta.write(text_jobs.scored(model, data, text, encoding), output)
         return
     if kind == "sequences":
-        result = sequence_files.scored(
-            model, sequence_files.read_for(model, data, encoding, output), explain
-        )
+        from ptheta.api.jobs import sequences
+
+        result = sequences.scored(model, sequences.read_for(model, data, encoding, output), explain)
     else:
         result = _by_rows(
-            partial(files.scored, model, explain=explain), model, data, encoding, output, scheduler
+            partial(tables.scored, model, explain=explain), model, data, encoding, output, scheduler
         )
-    files.write_back(result, output, data)
+    tables.write_back(result, output, data)
 
 
 @opens_images(has_model=True)
@@ -177,37 +187,37 @@ def impute(
     encoding: Encoding = "utf-8",
 ) -> None:
     """Fill in the gaps of a table or of sequences, or restore part of some images."""
-    from ptheta.api import clusters, files, image_files, sequence_files
-    from ptheta.core.settings import generator
-
     model, kind = opened(model_file, "table", "sequences", "images")
     refuse_others(kind, kind == "images", mask=mask, **opening.options())
     refuse_others(kind, kind == "table", scheduler=scheduler)
     if kind == "images":
+        from ptheta.api.jobs import images as image_jobs
+
         check_image_target(
             output := "restored.png" if output == "-" else output, data, mask, model_file
         )
-        hidden, images = image_files.mask_of(mask, model), opening.open(data, encoding, model)
+        hidden, images = image_jobs.mask_of(mask, model), opening.open(data, encoding, model)
         restored = model.impute(images, mask=hidden, draw=draw, random_state=seed)
-        image_files.save_changed(
-            image_files.masked(images, hidden), restored, ("masked", "restored"), output
+        image_jobs.save_changed(
+            image_jobs.masked(images, hidden), restored, ("masked", "restored"), output
         )
         say_saved(output)
         return
     _check_output(model_file, output, kind)
     if kind == "sequences":
-        given = sequence_files.read_for(model, data, encoding, output)
-        sequence_files.write_imputed(model, given, draw, seed, output, data)
+        from ptheta.api.jobs import sequences
+
+        given = sequences.read_for(model, data, encoding, output)
+        sequences.write_imputed(model, given, draw, seed, output, data)
         return
-    if placed := clusters.placing(data, scheduler):
-        refuse_inside(output, data)
-        connect(scheduler)
-        work = partial(files.imputed, model, draw, int(generator(seed).integers(2**62)))
-        result = files.parts_for(model, data, encoding, output, placed).map_numbered(work)
+    from ptheta.api.jobs import tables
+
+    if (parts := _parts(model, data, encoding, output, scheduler)) is not None:
+        result = tables.imputed(model, parts, draw, seed)
     else:
-        rows = files.read_for(model, data, encoding, output)
+        rows = tables.read_for(model, data, encoding, output)
         result = model.impute(rows.known, draw=draw, random_state=seed)
-    files.write_back(result, output, data)
+    tables.write_back(result, output, data)
 
 
 @opens_images(has_model=True)
@@ -226,26 +236,28 @@ def predict(
     output: Output = "-",
     encoding: Encoding = "utf-8",
 ) -> None:
-    """Add each row's most probable class, or each step's hidden state, with probabilities."""
-    from ptheta.api import files, image_files, sequence_files
+    """Add each row's likeliest class or cluster, or each step's hidden state."""
+    from ptheta.api.jobs import tables
 
     model, kind = _opened(model_file, output, "table", "sequences", "images")
     refuse_others(kind, kind != "sequences", target=target)
     refuse_others(kind, kind == "table", explain=explain or None, scheduler=scheduler)
     refuse_others(kind, kind == "images", **opening.options())
     if kind == "images":
+        from ptheta.api.jobs import images as image_jobs
+
         ptheta.write(
-            image_files.predicted(model, opening.open(data, encoding, model), target), output
+            image_jobs.predicted(model, opening.open(data, encoding, model), target), output
         )
         return
     if kind == "sequences":
-        result = sequence_files.predicted(
-            model, sequence_files.read_for(model, data, encoding, output)
-        )
+        from ptheta.api.jobs import sequences
+
+        result = sequences.predicted(model, sequences.read_for(model, data, encoding, output))
     else:
-        work = partial(files.predicted, model, target=target, explain=explain)
+        work = partial(tables.predicted, model, target=target, explain=explain)
         result = _by_rows(work, model, data, encoding, output, scheduler)
-    files.write_back(result, output, data)
+    tables.write_back(result, output, data)
 
 
 def forecast(
@@ -257,10 +269,10 @@ def forecast(
     encoding: Encoding = "utf-8",
 ) -> None:
     """Forecast the next steps of each sequence, with intervals."""
-    from ptheta.api import sequence_files
+    from ptheta.api.jobs import sequences
 
     model = _opened(model_file, output, "sequences")[0]
-    past = sequence_files.read_for(model, data, encoding).sequences
+    past = sequences.read_for(model, data, encoding).sequences
     ptheta.write(model.forecast(past, steps).to_frame(level), output)
 
 
@@ -300,13 +312,11 @@ def topics(
     encoding: Encoding = "utf-8",
 ) -> None:
     """List a model's topics, or find those of some documents."""
-    from ptheta.api import text_files
+    from ptheta.api.jobs import text as text_jobs
 
     model = _opened(model_file, output, "documents")[0]
     if data:
-        ptheta.write(
-            text_files.with_topics(model, text_files.Wording(text), data, encoding), output
-        )
+        ptheta.write(text_jobs.with_topics(model, data, text, encoding), output)
     else:
         ptheta.write(model.topic_table(words).round(4), output)
 
@@ -322,13 +332,24 @@ def parse(
     encoding: Encoding = "utf-8",
 ) -> None:
     """Give each sentence its likeliest tree."""
-    from ptheta.api import text_files
+    from ptheta.api.jobs import text as text_jobs
     from ptheta.cli.display import say
 
     model = _opened(model_file, output, "sentences")[0]
-    sentences = text_files.Wording(text).sentences(data, encoding, model)
-    if n_failed := text_files.write_parses(model, sentences, k, output):
+    sentences = text_jobs.sentences_in(data, text, encoding, model)
+    if n_failed := text_jobs.write_parses(model, sentences, k, output):
         say(f"{n_failed:,} of {len(sentences):,} sentences have no parse.")
+
+
+def _parts(model: Any, data: str, encoding: str, output: str, scheduler: str | None) -> Any:
+    """A table's `Rows` in parts, or None if it is to be read whole."""
+    from ptheta.api.jobs import clusters, tables
+
+    if not (placed := clusters.placing(data, scheduler)):
+        return None
+    refuse_inside(output, data)
+    connect(scheduler)
+    return tables.parts_for(model, data, encoding, output, placed)
 
 
 def _by_rows(
@@ -340,13 +361,12 @@ def _by_rows(
     scheduler: str | None,
 ) -> Any:
     """The work on a table's `Rows`: at once, or part by part."""
-    from ptheta.api import clusters, files
+    from ptheta.api.jobs import tables
 
-    if not (placed := clusters.placing(data, scheduler)):
-        return work(files.read_for(model, data, encoding, output))
-    refuse_inside(output, data)
-    connect(scheduler)
-    return files.parts_for(model, data, encoding, output, placed).map(work)
+    parts = _parts(model, data, encoding, output, scheduler)
+    return (
+        work(tables.read_for(model, data, encoding, output)) if parts is None else parts.map(work)
+    )
 
 
 def _opened(model_file: str, output: str, *kinds: str) -> tuple[Any, str]:
@@ -357,8 +377,10 @@ def _opened(model_file: str, output: str, *kinds: str) -> tuple[Any, str]:
 
 
 def _check_output(model_file: str, output: str, kind: str) -> None:
-    from ptheta.api.sequence_files import check_sequence_output
+    from ptheta.core.atomic import check_writable
+    from ptheta.data.sequences.files import text_format
     from ptheta.data.writing import check_output
 
     check_target(output, model_file)
-    (check_output if kind in ("table", "images") else check_sequence_output)(output)
+    is_text = kind not in ("table", "images") and text_format(output)
+    (check_writable if is_text else check_output)(output)

@@ -31,8 +31,12 @@ def shown_by(display: Display | None) -> Iterator[None]:
 
 def tell(note: str) -> None:
     """Say something that the user should know, such as a column that was left out."""
-    if not _muted.get():
+    if not is_muted():
         logger.warning(note)
+
+
+def is_muted() -> bool:
+    return _muted.get()
 
 
 @contextmanager

@@ -4,6 +4,7 @@ import os
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from functools import cache
 from typing import TypeVar
 
@@ -68,7 +69,8 @@ def map_reduce(
                 waiting.clear()
 
     n_helpers = min(thread_count(n_jobs), len(items)) - 1
-    helpers = [_pool(os.getpid()).submit(drain) for _ in range(n_helpers)]
+    # The caller's context holds NumPy's error state, and whether notes are held back.
+    helpers = [_pool(os.getpid()).submit(copy_context().run, drain) for _ in range(n_helpers)]
     drain()
     for helper in helpers:
         if not helper.cancel():

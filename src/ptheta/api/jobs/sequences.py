@@ -1,22 +1,19 @@
-"""The jobs of the shell for sequences."""
+"""The shell's jobs on sequences."""
 
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from ptheta.api import files
-from ptheta.api.clusters import placing
-from ptheta.core.atomic import STANDARD_STREAM, check_writable
+from ptheta.api.jobs import tables
+from ptheta.core.atomic import STANDARD_STREAM
 from ptheta.core.errors import SettingError, UnsupportedError
 from ptheta.core.settings import Seed
-from ptheta.data.parts.files import stay
 from ptheta.data.sequences.files import GAP_TOKEN, read_sequences, text_format, write_text
 from ptheta.data.sequences.forms import NAMED
 from ptheta.data.sequences.sequences import Sequences, steps_between
-from ptheta.data.storage import Name, as_arrow
-from ptheta.data.writing import check_output, write
+from ptheta.data.storage import as_arrow
+from ptheta.data.writing import write
 from ptheta.models.sequences.base import SequenceModel
 from ptheta.models.sequences.hidden.hmm import HMM
 from ptheta.models.sequences.linear.base import LinearModel
@@ -24,54 +21,6 @@ from ptheta.models.sequences.linear.state_space import StateSpace
 from ptheta.models.sequences.markov.markov_chain import MarkovChain
 
 _MOST_STATES_SHOWN = 64
-
-
-class Layout(NamedTuple):
-    """What the options say about a file's sequences. `are_asked` if any option asks for them."""
-
-    by: str | None
-    order: str | None
-    are_asked: bool
-    scheduler: str | None = None
-
-    def holds_sequences(self, path: str) -> bool:
-        return bool(self.are_asked or self.by or self.order) or text_format(path) == "fasta"
-
-    def read_training(
-        self,
-        path: str,
-        encoding: str,
-        kinds: dict[Name, str] | None,
-        weights: str | None = None,
-        target: str | None = None,
-    ) -> tuple[Any, Any]:
-        """Sequences or rows, and their weights."""
-        if not self.holds_sequences(path):
-            if placed := placing(path, self.scheduler):
-                return files.training_parts(path, encoding, kinds, target, placed), weights
-            return files.read_training(path, encoding, kinds, weights, target)
-        if weights:
-            raise SettingError(
-                "--weights is for tables. In Python, each sequence can have a weight."
-            )
-        labels = {self.by: "categorical"} if self.by else {}
-        if self.scheduler or (Path(path).is_dir() and self.by):
-            if not self.by:
-                raise SettingError("To share out sequences, name their column with --sequence-by.")
-            placed = placing(path, self.scheduler) or stay
-            parts = files.training_parts(path, encoding, labels | (kinds or {}), target, placed)
-            return Sequences(parts, self.by, self.order), None
-        if text_format(path) and not (self.by or self.order):
-            return read_sequences(path, encoding=encoding), None
-        rows = files.read_training(
-            path,
-            encoding,
-            labels | (kinds or {}),
-            None,
-            target,
-            keeps_blanks=not self.by and not self.order,
-        )[0]
-        return Sequences(rows, self.by, self.order), None
 
 
 class Given(NamedTuple):
@@ -90,7 +39,9 @@ def read_for(model: SequenceModel, path: str, encoding: str, output: str | None 
             if not (sequences.form.gap or model._knows(GAP_TOKEN)):
                 sequences = sequences.with_gap(GAP_TOKEN)
         return Given(sequences, as_long_table(sequences))
-    rows = files.read_for(model, path, encoding, None if output and text_format(output) else output)
+    rows = tables.read_for(
+        model, path, encoding, None if output and text_format(output) else output
+    )
     is_long = model.form_.kind not in NAMED and list(pd.DataFrame(rows.known))[:2] == [
         "sequence",
         "step",
@@ -118,13 +69,6 @@ def as_long_table(sequences: Sequences) -> pd.DataFrame:
     if sequences.form.timeline:
         del marks["step"]
     return pd.concat([pd.DataFrame(marks), frame], axis=1)
-
-
-def check_sequence_output(path: str) -> None:
-    if text_format(path):
-        check_writable(path)
-    else:
-        check_output(path)
 
 
 def write_sequences(sequences: Sequences, path: str, is_fasta: bool = False) -> None:
@@ -166,10 +110,10 @@ def write_sample(
 def scored(model: SequenceModel, given: Given, by_step: bool) -> pd.DataFrame:
     sequences = given.sequences
     if by_step:
-        return files.with_columns(given.written, {"log_prob": _flat(model.score_steps(sequences))})
+        return tables.with_columns(given.written, {"log_prob": _flat(model.score_steps(sequences))})
     name = "sequence" if sequences.form.by is None else sequences.form.by
     frame = pd.DataFrame({name: sequences.ids})
-    return files.with_columns(
+    return tables.with_columns(
         frame, {"steps": sequences.lengths, "log_prob": model.score_samples(sequences)}
     )
 
@@ -180,7 +124,7 @@ def write_imputed(
     sequences = given.sequences
     filled = model.impute(sequences, draw=draw, random_state=seed)
     if sequences.form.kind in NAMED and not text_format(path):
-        files.write_back(filled, path, source)
+        tables.write_back(filled, path, source)
     else:
         result = Sequences(filled).arranged_as(sequences.form).named(sequences.ids)
         write_sequences(result, path, is_fasta=text_format(source) == "fasta")
@@ -213,4 +157,4 @@ def predicted(model: SequenceModel, given: Given) -> pd.DataFrame:
         raise UnsupportedError(
             "A MarkovChain has no hidden states. Use forecast for its next symbols."
         )
-    return files.with_columns(given.written, added)
+    return tables.with_columns(given.written, added)

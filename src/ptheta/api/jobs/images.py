@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ptheta.api.files import with_columns
+from ptheta.api.jobs.tables import with_columns
 from ptheta.core.arrays import Array
 from ptheta.core.errors import DataError, SettingError, suggest
 from ptheta.core.progress import muted
@@ -150,11 +150,3 @@ def predicted(model: Any, images: Images, target: str | None) -> pd.DataFrame:
     found = model.conditional(images, names[0] if target is None else target)
     shares = zip(found.levels, found.probabilities().T, strict=True)
     return listed_with(images, {"prediction": found.mode(), **{f"p_{a}": p for a, p in shares}})
-
-
-def digits() -> Images:
-    """scikit-learn's 8 x 8 digits (Alpaydin and Kaynak 1998; CC BY 4.0)."""
-    from sklearn.datasets import load_digits
-
-    found = load_digits()
-    return Images(found.images / 16, {"digit": found.target})
