@@ -1,14 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
+TESTS ?= --numprocesses 2 --dist loadgroup
+EXTRAS ?= neural,dask
 
-.PHONY: demo test lint docs bench clean
+.PHONY: demo test lint docs bench check-package check-lowest check-newest clean
 
 demo: .venv/installed
 	$(BIN)/ptheta demo
 
 test: .venv/installed
-	$(BIN)/pytest --numprocesses 2 --dist loadgroup
+	$(BIN)/pytest $(TESTS)
 
 lint: .venv/installed
 	$(BIN)/ruff check .
@@ -23,6 +25,18 @@ docs: .venv/installed
 bench: .venv/peers $(if $(DATA),.venv-peers/installed)
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python -m benchmarks $(if $(DATA),--data $(DATA)) $(SUITES)
 
+# These three install into environments of their own, and take some minutes.
+check-package:
+	PYTHON=$(PYTHON) .ci/check-package
+
+# make check-lowest TESTS="tests/cli -x"
+check-lowest: .venv-lowest/installed
+	NUMBA_CACHE_DIR=.venv-lowest/kernels .venv-lowest/bin/pytest $(TESTS)
+
+# make check-newest PYTHON=python3.14
+check-newest: .venv-newest/installed
+	NUMBA_CACHE_DIR=.venv-newest/kernels .venv-newest/bin/pytest $(TESTS)
+
 # Also removes the compiled kernels.
 clean:
 	find src tests -name __pycache__ -prune -exec rm -r {} +
@@ -34,6 +48,20 @@ clean:
 
 .venv/peers: .venv/installed
 	$(INSTALL) --editable ".[bench]"
+	touch $@
+
+# PyTorch's lowest version is the pinned one. The tools are added once the rest is settled.
+.venv-lowest/installed: pyproject.toml
+	$(PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/pip install --quiet --no-compile --constraint constraints.txt uv torch
+	$(@D)/bin/uv pip install --quiet --python $(@D) --resolution lowest-direct --editable ".[$(EXTRAS)]"
+	$(@D)/bin/uv pip install --quiet --python $(@D) --editable ".[dev]"
+	touch $@
+
+.venv-newest/installed: pyproject.toml
+	$(PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/pip install --quiet uv
+	$(@D)/bin/uv pip install --quiet --python $(@D) --editable ".[$(EXTRAS),dev]"
 	touch $@
 
 # mostlyai-engine declares GPU and language-model packages that its tabular model does not use.
