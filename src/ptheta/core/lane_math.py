@@ -1,5 +1,6 @@
 """Special functions and scratch memory for kernels that work on lanes."""
 
+import ctypes
 import math
 from collections.abc import Callable
 from typing import Any
@@ -101,5 +102,5 @@ def aligned_zeros(*shape: int) -> Floats:
     """Zeros that start on a cache line: a vector that straddles two takes twice as long to load."""
     size = math.prod(shape)
     memory = np.zeros(size + _CACHE_LINE // 8)
-    start = -memory.__array_interface__["data"][0] % _CACHE_LINE // 8
+    start = -ctypes.addressof(ctypes.c_char.from_buffer(memory)) % _CACHE_LINE // 8
     return memory[start : start + size].reshape(shape)

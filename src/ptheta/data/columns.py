@@ -23,6 +23,7 @@ from ptheta.data.text import Spelling, find_spelling, is_text, plain_text
 UNSEEN = -1
 POOL = "(other)"
 
+_HANDFUL = 32
 _FEW_CELLS = 1000
 _TRUTHS = {"true": True, "false": False}
 
@@ -90,6 +91,16 @@ class Levels(Column):
             if highest - lowest < len(raw) // 16 and highest < 2**62:
                 table = [self.code(label) for label in range(lowest, highest + 1)]
                 return np.array(table, np.float32).take(raw.astype(np.intp, copy=False) - lowest)
+        if (
+            len(raw) < _HANDFUL
+            and not isinstance(raw, np.ndarray)
+            and is_text(raw.type)
+            and is_text(self.storage.type)
+        ):
+            cells = raw.to_pylist()
+            return np.array(
+                [np.nan if own is None else self.code(own) for own in cells], np.float32
+            )
         is_coded = isinstance(raw, pa.DictionaryArray)
         coded = raw if is_coded else as_arrow(raw).dictionary_encode()
         found = coded.dictionary

@@ -6,7 +6,7 @@ the value sits in a heap.
 
 import itertools
 import math
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -16,15 +16,17 @@ import numpy as np
 from ptheta.core.arrays import Array, Bools, Floats, Ints
 from ptheta.core.errors import ConditionError
 from ptheta.core.records import stored
-from ptheta.data.columns import UNSEEN, Column, Levels, Numbers
+from ptheta.data.columns import Column, Levels, Numbers
 from ptheta.data.conditions import Allowed
+from ptheta.data.encoding_kernel import Plan, encode
 from ptheta.data.scale import GAP, Scale
 from ptheta.data.scale_inference import Tally
 from ptheta.data.schema import Schema, Values
 from ptheta.data.warp import Warp, fit_warps
-from ptheta.data.warp_kernel import WarpTables
+from ptheta.data.warp_kernel import TILE_ROWS, WarpTables
 
 _MOST_BOXES = 100_000
+_NO_SCALE = Scale()
 
 
 class Slots(NamedTuple):
@@ -178,14 +180,24 @@ class Encoding:
         return sum(slots.counts is not None for slots in self.slots)
 
     @cached_property
-    def _plain(self) -> tuple[dict[int, int], WarpTables]:
-        """The slots of the columns that need nothing but a piecewise linear warp."""
-        slots = {
-            j: slot
-            for slot, (j, warp) in enumerate(sorted(self.warps.items()))
-            if not (self.scale(j).step or self.scale(j).body) and warp.high == -warp.low == np.inf
-        }
-        return slots, WarpTables.joined([self.warps[j].tables for j in slots])
+    def _plan(self) -> Plan:
+        columns = self.schema.columns
+        scales = [own.scale if isinstance(own, Numbers) else _NO_SCALE for own in columns]
+        facts = [
+            (*scale.facts, scale.grain, own.log_pooled if isinstance(own, Levels) else 0.0)
+            for own, scale in zip(columns, scales, strict=True)
+        ]
+        ends = itertools.accumulate(len(scale.marks) for scale in scales)
+        places = [
+            (*(-1 if at is None else at for at in slots), end - scale.body, end, scale is _NO_SCALE)
+            for slots, scale, end in zip(self.slots, scales, ends, strict=True)
+        ]
+        return Plan(
+            np.array(facts, float).reshape(-1, 8),
+            np.array(places, np.intp).reshape(-1, 6),
+            np.concatenate([_NO_SCALE.marks, *(scale.marks for scale in scales)]),
+            *WarpTables.stacked([warp.tables for _, warp in sorted(self.warps.items())]),
+        )
 
     def unknown(self, n_rows: int) -> Cells:
         lower = np.full((n_rows, len(self.warps)), -np.inf)
@@ -196,63 +208,25 @@ class Encoding:
 
     def cells(self, values: Values) -> Cells:
         """Rows for scoring and conditioning: a value on a grid is its whole cell."""
-        cells = self.unknown(len(values[0]))
-        plain, warps = self._plain
-        positions, slots = np.array([values[j] for j in plain], float), list(plain.values())
-        warps.fill(positions, np.array(slots, np.intp), cells.lower, cells.upper, cells.offset)
-        for j, scale, positions in self._fill_discrete(values, cells, plain):
-            slot, known = self.slots[j].numbers, ~np.isnan(positions)
-            lower, upper, log_factor = _intervals(self.warps[j], scale, positions[known])
-            cells.lower[known, slot], cells.upper[known, slot] = lower, upper
-            cells.offset[known] += log_factor
-        return cells
+        return self._encoded(values, as_points=False)
 
     def points(self, values: Values) -> tuple[Points, Floats]:
         """Rows for fitting, with their offsets: a value on a grid is a point with jitter."""
-        cells = self.unknown(len(values[0]))
-        numbers, jitter = cells.lower, np.zeros(cells.lower.shape)
-        for j, scale, positions in self._fill_discrete(values, cells):
-            slot, warp, known = self.slots[j].numbers, self.warps[j], ~np.isnan(positions)
-            numbers[:, slot], log_slopes = warp.forward_inside(positions)
-            if scale.step:
-                log_slopes = np.log(
-                    np.maximum(
-                        2 * (warp.forward(positions + 0.25) - warp.forward(positions - 0.25)),
-                        1e-300,
-                    )
-                )
-            width = 1.0 if scale.step else scale.grain
-            jitter[known, slot] = (
-                np.exp(np.minimum(log_slopes[known] + np.log(width), 2.0)) / math.sqrt(12)
-                if width
-                else 0.0
-            )
-            cells.offset[known] += log_slopes[known]
-        return Points(cells.levels, numbers, cells.counts, jitter), cells.offset
+        levels, numbers, jitter, counts, offset = self._encoded(values, as_points=True)
+        return Points(levels, numbers, counts, jitter), offset
 
-    def _fill_discrete(
-        self, values: Values, cells: Cells, skipped: Container[int] = ()
-    ) -> list[tuple[int, Scale, Floats]]:
-        """Write the codes, counts and penalties. Returns the positions in each column's body."""
-        bodies = []
-        for j, (column, slots) in enumerate(zip(self.schema.columns, self.slots, strict=True)):
-            if j in skipped:
-                continue
-            if isinstance(column, Levels):
-                codes = np.fmax(values[j], GAP)
-                cells.offset[values[j] == UNSEEN] += column.log_pooled
-            elif isinstance(column, Numbers):
-                codes, positions, penalty = column.scale.locate(values[j])
-                cells.offset[:] += penalty
-                if column.scale.step:
-                    cells.offset[codes != GAP] -= math.log(column.scale.step)
-                if slots.numbers is not None:
-                    bodies.append((j, column.scale, positions))
-                if slots.counts is not None:
-                    cells.counts[:, slots.counts] = np.minimum(positions, 1e290)
-            if slots.levels is not None:
-                cells.levels[:, slots.levels] = codes
-        return bodies
+    def _encoded(self, values: Values, as_points: bool) -> Cells:
+        n, d = len(values[0]), len(self.warps)
+        cells = Cells(
+            np.empty((n, len(self.sizes)), np.int32),
+            np.empty((n, d)),
+            np.empty((n, d)),
+            np.empty((n, self.n_counts)),
+            np.zeros(n),
+        )
+        scratch = np.empty(TILE_ROWS, np.intp), np.zeros((5, TILE_ROWS))
+        encode(np.array(values, float), *self._plan, as_points, *scratch, *cells)
+        return cells
 
     def decode(self, points: Points) -> Values:
         return [self._decode(j, points) for j in range(len(self.slots))]
@@ -321,20 +295,6 @@ def warps_for(scale: Scale, tally: Tally, shapes: Sequence[str]) -> dict[str, Wa
     return fit_warps(Tally.of(scale.locate(tally.values)[1], tally.counts), scale, shapes)
 
 
-def _intervals(
-    warp: Warp, scale: Scale, positions: Floats
-) -> tuple[Floats, Floats, Floats | float]:
-    """The warped cell of each position, and the log Jacobian where that is a point."""
-    if not scale.step:
-        images, log_slopes = warp.forward_inside(positions)
-        return images, images, log_slopes
-    return (
-        np.minimum(warp.forward(positions - 0.5), 1e140),
-        np.maximum(warp.forward(positions + 0.5), -1e140),
-        0.0,
-    )
-
-
 def _count_ranges(scale: Scale, intervals: Floats) -> Floats:
     spans = [scale.body_between(low, high) for low, high in intervals]
     if None in spans:
@@ -348,7 +308,7 @@ def options_of(scale: Scale, warp: Warp | None, intervals: Floats) -> tuple[Bool
     """The states in heaps that the intervals allow, and the ways of meeting them."""
     in_heaps, options = np.zeros(scale.n_states, bool), []
     # Beside a range, or a heap, a single value of a density counts as the width it was recorded to.
-    log_point = 0.0 if scale.step else math.log(scale.grain or 1e-9 * scale.spread)
+    log_point = math.log(scale.grain or 1e-9 * scale.spread)
     for low, high in intervals:
         if low < high:
             in_heaps[: scale.body] |= scale.heaps_between(low, high)
@@ -361,13 +321,12 @@ def options_of(scale: Scale, warp: Warp | None, intervals: Floats) -> tuple[Bool
             in_heaps[states[0]] = True
         elif states[0] < scale.body:
             options.append(Option(states[0], -np.inf, np.inf, 0.0, low, high))
+        elif warp and scale.step:
+            lower, upper = warp.forward(positions + np.array([-0.5, 0.5]))
+            options.append(Option(scale.body, lower, upper, 0.0, low, high))
         elif warp:
-            lower, upper, log_factor = _intervals(warp, scale, positions)
-            options.append(
-                Option(
-                    scale.body, lower[0], upper[0], float(np.sum(log_factor)) + log_point, low, high
-                )
-            )
+            (image,), (log_slope,) = warp.forward_inside(positions)
+            options.append(Option(scale.body, image, image, log_slope + log_point, low, high))
     if in_heaps.any():
         options.append(Option(GAP, -np.inf, np.inf, 0.0, intervals[0, 0], intervals[-1, 1]))
     return in_heaps, options

@@ -200,7 +200,8 @@ def _numbers(
     if spelling and getattr(cells.type, "tz", None):
         held = replace(held, zone=cells.type.tz)
     tally = context.tallies.get(name)
-    values = cells if tally else to_numbers(cells, name, clock, held.zone)
+    is_checked = tally and isinstance(cells, np.ndarray)
+    values = cells if is_checked else to_numbers(cells, name, clock, held.zone)
     tally = tally or Tally.of(values, context.weights)
     if not len(tally.values):
         return None
@@ -208,7 +209,8 @@ def _numbers(
         seconds = clocks.to_seconds(tally.values, clock)
         clock = clocks.coarsest_calendar(seconds)
         tally = tally._replace(values=clocks.from_seconds(seconds, clock))
-    size, is_whole = np.abs(tally.values[[0, -1]]).max(), not (tally.values % 1).any()
+    size = tally.size
+    is_whole = tally.values[0].is_integer() and bool((tally.values == np.rint(tally.values)).all())
     _check_numbers(name, values, declared, size)
     is_integer_type = held.numpy_type is not None and held.numpy_type.kind != "f"
     if declared is None and is_whole and not clock:
@@ -219,7 +221,7 @@ def _numbers(
             return _identifier(name, cells, held, reason)
         if is_integer_type and size > 2**53 and len(tally.values) <= _MOST_TEXT_CODES:
             return None
-    if not clock and declared is None and set(tally.values[:3]) == {0, 1}:
+    if not clock and declared is None and tally.values[:3].tolist() == [0, 1]:
         return Numbers(name, "binary", held, closed_scale(tally), None, spelling)
     if len(tally.values) == 1 and declared != "count":
         return Numbers(name, "constant", held, closed_scale(tally), clock, spelling)
@@ -276,6 +278,11 @@ def _count_levels(raw: Raw, held: Storage, tally: Tally | None) -> tuple[pa.Arra
     """The distinct cells in order, and the rows that hold each."""
     if tally and tally.rows.sum() == len(raw):
         return pa.array(tally.values).cast(held.type), tally.rows
+    is_whole = isinstance(raw, np.ndarray) and raw.dtype.kind in "iu"
+    if is_whole and raw.min(initial=0) == 0 and raw.max(initial=0) <= len(raw):
+        rows = np.bincount(raw.astype(np.intp, copy=False))
+        (codes,) = rows.nonzero()
+        return pa.array(codes.astype(raw.dtype)), rows[codes]
     is_coded = isinstance(raw, pa.DictionaryArray)
     counted = pc.value_counts((raw.indices if is_coded else as_arrow(raw)).drop_null())
     found, rows = counted.field("values"), counted.field("counts").to_numpy()
@@ -307,7 +314,7 @@ def levels_column(
         if reason := privacy.why_levels_identify(name, found, rows):
             return _identifier(name, found, held, reason)
         rare = privacy.rare_levels(found, rows) if is_text(found.type) else rare
-    levels = labels(found.filter(pa.array(~rare, pa.bool_())))
+    levels = labels(found.filter(pa.array(~rare)) if rare.any() else found)
     if held.categories is not None:
         # A declared category that no row holds could be a name from rows that were filtered out.
         kept, declared_levels = set(levels), held.from_labels(held.categories)

@@ -19,8 +19,9 @@ RARE_ROWS = 5
 _MANY_LEVELS = 20
 _MOST_LEVELS = 1000
 _SENTENCE_WORDS = 5
+# A class of Unicode letters would take milliseconds to compile, for each column.
 _PATTERNS = {
-    "e-mail addresses": r"[^@\s]+@[^@\s]+\.\pL{2,}",
+    "e-mail addresses": r"[^@\s]@[^@\s]+\.[^\s\d[:punct:]]{2}",
     "unique codes": r"(?i)^[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}",
     "network addresses": r"^\d{1,3}(\.\d{1,3}){3}$",
     "phone numbers": r"^\+?(\(?\d{1,4}\)?[-. ]){1,4}\d{3,4}[-. ]?\d{4}$",
@@ -64,6 +65,8 @@ def _are_sentences(levels: pa.Array) -> bool:
 
 
 def look_personal(levels: pa.Array) -> Bools:
+    if not pc.any(pc.match_substring_regex(levels, r"[@\d]")).as_py():
+        return np.zeros(len(levels), bool)
     pattern = "|".join(f"(?:{pattern})" for pattern in _PATTERNS.values())
     return pc.match_substring_regex(levels, pattern).to_numpy(zero_copy_only=False)
 
@@ -94,16 +97,15 @@ def why_levels_identify(name: Name, levels: pa.Array, rows: Ints) -> str | None:
     is_words = is_text(levels.type)
     if not (is_words or pa.types.is_integer(levels.type)):
         return None
-    for what, pattern in _PATTERNS.items() if is_words else ():
+    for what, pattern in _PATTERNS.items() if is_words and look_personal(probe).any() else ():
         if pc.mean(pc.match_substring_regex(probe, pattern)).as_py() >= 0.5:
             return f"it holds {what}"
     if _named_as_identifier(name, len(levels), n_rows):
         return "it is named like a key or personal detail"
-    are_full_names = is_words and pc.all(pc.match_substring_regex(probe, _FULL_NAME)).as_py()
-    is_enough = len(levels) >= (RARE_ROWS if are_full_names else 10)
-    mostly_distinct = is_enough and len(levels) > n_rows * (
-        0.5 if len(levels) > _MANY_LEVELS else 0.9
-    )
+    mostly_distinct = len(levels) > n_rows * (0.5 if len(levels) > _MANY_LEVELS else 0.9)
+    if mostly_distinct and len(levels) < 10:
+        are_full_names = is_words and pc.all(pc.match_substring_regex(probe, _FULL_NAME)).as_py()
+        mostly_distinct = are_full_names and len(levels) >= RARE_ROWS
     if mostly_distinct or (is_words and rows[rare_levels(levels, rows)].sum() > n_rows / 2):
         return (
             "it holds free text"

@@ -7,13 +7,9 @@ import numpy as np
 
 from ptheta.core.arrays import Array, Bools, Floats, Ints
 from ptheta.core.records import stored
+from ptheta.data.scale_kernel import GAP, LOG_UNSEEN, MOST_ROUNDING, ROUNDING, Facts, locate_all
 
-# The log probability of something that the training data never showed: about 1e-10.
-LOG_UNSEEN = -23.0
-GAP = -1
-
-# Allows for a float32 value being read as a double.
-_ROUNDING = 2e-7
+__all__ = ["GAP", "LOG_UNSEEN", "Scale"]
 
 
 @stored("scale")
@@ -63,8 +59,14 @@ class Scale:
         return np.rint((values - self.origin) / self.step)
 
     @cached_property
-    def _heap_marks(self) -> Floats:
-        return self._index(self.heaps) if self.step else self.heaps
+    def marks(self) -> Floats:
+        """The heaps, by their place on the grid if there is one."""
+        return np.array(self._index(self.heaps) if self.step else self.heaps, float)
+
+    @cached_property
+    def facts(self) -> Facts:
+        ends = float(self.lowest), float(self.highest)
+        return *ends, float(self.origin), float(self.step), float(self.spread), float(self.has_body)
 
     @cached_property
     def edges(self) -> tuple[float, float]:
@@ -77,7 +79,7 @@ class Scale:
     def _positions_between(self, low: float, high: float) -> tuple[float, float]:
         first = np.ceil((low - self.origin) / self.step - 1e-4)
         last = np.floor((high - self.origin) / self.step + 1e-4)
-        marks = self._heap_marks
+        marks = self.marks
         return float(first - marks.searchsorted(first)), float(
             last - marks.searchsorted(last, "right")
         )
@@ -88,28 +90,10 @@ class Scale:
         A value that the column cannot take stands in for the nearest one that it can, or for a gap
         if there is no body. Its penalty is a log probability that falls with the distance.
         """
-        values = np.asarray(values, dtype=float)
-        inside = np.minimum(np.maximum(values, self.lowest), self.highest)
-        distance = np.abs(values - inside)
-        marks = positions = self._index(inside) if self.step else inside
-        states = np.where(np.isnan(values), GAP, self.body)
-        if len(self.heaps):
-            nearest = ((self._heap_marks[1:] + self._heap_marks[:-1]) / 2).searchsorted(marks)
-            away = marks - self._heap_marks[nearest]
-            on_heap = np.abs(away) <= (0.0 if self.step else self._tolerance(marks))
-            positions = np.where(
-                on_heap, np.nan, marks - (nearest + (away > 0)) if self.step else marks
-            )
-            states = np.where(on_heap, nearest, states if self.has_body else GAP)
-            if not self.has_body:
-                distance += np.where(on_heap, 0.0, np.abs(away))
-        outside = distance > self._tolerance(values)
-        if not self.has_body:
-            states = np.where(outside, GAP, states)
-        return states, positions, np.where(outside, LOG_UNSEEN - distance / self.spread, 0.0)
-
-    def _tolerance(self, values: Floats) -> Floats:
-        return np.minimum(_ROUNDING * np.abs(values), 1e-5 * self.spread)
+        values = np.require(values, float, ["C", "W"])
+        found = np.empty(len(values), np.intp), np.empty(len(values)), np.empty(len(values))
+        locate_all(values, self.facts, self.marks, *found)
+        return found
 
     def is_mass(self, values: Array) -> Bools:
         """Whether each value is scored by its probability, not by a density."""
@@ -139,14 +123,14 @@ class Scale:
         return (low, high) if low < high else None
 
     def heaps_between(self, low: float, high: float) -> Bools:
-        tolerance = self._tolerance(self.heaps)
+        tolerance = np.minimum(ROUNDING * np.abs(self.heaps), MOST_ROUNDING * self.spread)
         return (self.heaps >= low - tolerance) & (self.heaps <= high + tolerance)
 
     def unrounded(self, positions: Floats) -> Floats:
         """The values at these positions of the body, between the points of the grid."""
         if not self.step:
             return positions
-        skips = self._heap_marks - np.arange(len(self.heaps)) - 0.5
+        skips = self.marks - np.arange(len(self.heaps)) - 0.5
         indices = positions + skips.searchsorted(positions, "right") if len(skips) else positions
         return self.origin + indices * self.step
 

@@ -3,6 +3,7 @@
 The tests use counts and ratios alone, so a column in other units gets the same answer.
 """
 
+import math
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -28,6 +29,7 @@ _FINEST_GRID = 1e7
 _OFF_GRID_SHARE = 0.005
 _WALL_ROWS = 25
 _LARGEST_POISSON_MEAN = 10
+_QUARTILES = np.array([0.25, 0.75])
 
 
 class Heaping(NamedTuple):
@@ -70,21 +72,34 @@ class Tally(NamedTuple):
 
     @classmethod
     def _exact(cls, values: Array, weights: Floats | None) -> "Tally":
-        known = ~np.isnan(values)
-        distinct, rows = (
-            part.astype(float) for part in np.unique(values[known], return_counts=True)
-        )
+        ordered = np.sort(values)
+        if ordered.dtype.kind == "f":
+            ordered = ordered[: ordered.searchsorted(ordered.dtype.type(np.nan))]
+        is_edge = np.ones(len(ordered) + 1, bool)
+        np.not_equal(ordered[1:], ordered[:-1], out=is_edge[1:-1])
+        (edges,) = is_edge.nonzero()
+        distinct = ordered[edges[:-1]].astype(float, copy=False)
+        rows = (edges[1:] - edges[:-1]).astype(float)
         if weights is None:
             return cls(distinct, rows, rows)
-        counts = np.bincount(distinct.searchsorted(values[known]), weights[known], len(rows))
+        # Gaps sort last, into a bin of their own.
+        counts = np.bincount(distinct.searchsorted(values), weights, len(rows))[: len(rows)]
         return cls(distinct, counts.astype(float), rows)
+
+    @property
+    def size(self) -> float:
+        """The largest magnitude."""
+        return max(-float(self.values[0]), float(self.values[-1]))
 
     def take(self, which: Array) -> "Tally":
         return Tally(*(part[which] for part in self))
 
     def merged(self, values: Floats) -> "Tally":
         """With these ascending values in place of its own, and equal ones joined."""
-        firsts = np.flatnonzero(np.diff(values, prepend=-np.inf))
+        is_new = values[1:] != values[:-1]
+        if is_new.all():
+            return self._replace(values=values)
+        firsts = np.flatnonzero(np.append(True, is_new))
         return Tally(
             values[firsts], np.add.reduceat(self.counts, firsts), np.add.reduceat(self.rows, firsts)
         )
@@ -96,7 +111,7 @@ class Tally(NamedTuple):
 
     def quantiles(self, shares: Array, cell: float = 0.0) -> Floats:
         """With `cell`, each value's weight is spread evenly over an interval that wide."""
-        through = np.cumsum(self.counts)
+        through = self.counts.cumsum()
         if not cell:
             return np.interp(shares * through[-1], through - self.counts / 2, self.values)
         at = np.minimum(through.searchsorted(shares * through[-1]), len(through) - 1)
@@ -106,7 +121,7 @@ class Tally(NamedTuple):
 
     def spread(self) -> float:
         """The interquartile range, or what stands in for it in a column that hardly varies."""
-        low, high = self.quantiles(np.array([0.25, 0.75]))
+        low, high = self.quantiles(_QUARTILES).tolist()
         return float(high - low or self.values[-1] - self.values[0] or abs(low) or 1.0)
 
 
@@ -127,11 +142,11 @@ def infer_scale(
     grain = step or (0.0 if decimals is None else 10.0**-decimals)
     if step and spread / step > _FINEST_GRID:
         step = 0.0
-    nearest_zero = tally.values[np.abs(tally.values).argmin()]
+    origin = 0.0
     if step:
+        nearest_zero = tally.values[np.abs(tally.values).argmin()]
         step, nearest_zero = _usual_grid(tally, step, nearest_zero, decimals)
-        grain = step
-    origin = _remainder(float(nearest_zero), step, decimals) if step else 0.0
+        grain, origin = step, _remainder(float(nearest_zero), step, decimals)
     scale = Scale(step=step, origin=origin, decimals=decimals, grain=grain, spread=spread)
     if step:
         tally = _on_grid(tally, scale)
@@ -148,16 +163,16 @@ def infer_scale(
         more = _find_heaps(tally, step, heaping) & ~is_heap
         is_heap |= more & (tally.counts[more].sum() > tally.counts[~is_heap].sum() / 4)
     # A density has no room for a value on its very bound.
-    is_heap |= ((tally.values == lowest) | (tally.values == highest)) & (not scale.step)
-    if is_heap.all():
+    if not scale.step:
+        is_heap[0] |= tally.values[0] == lowest
+        is_heap[-1] |= tally.values[-1] == highest
+    n_heaps = np.count_nonzero(is_heap)
+    if n_heaps == len(is_heap):
         return closed_scale(tally, grain)
-    body = tally.take(~is_heap)
+    if n_heaps or step:
+        spread = max(tally.take(~is_heap).spread(), step)
     return replace(
-        scale,
-        heaps=tally.values[is_heap],
-        lowest=lowest,
-        highest=highest,
-        spread=max(body.spread(), step),
+        scale, heaps=tally.values[is_heap], lowest=lowest, highest=highest, spread=spread
     )
 
 
@@ -178,9 +193,10 @@ def is_count(tally: Tally, scale: Scale) -> bool:
 
 def _find_grid(tally: Tally, precision: float) -> tuple[float, int | None]:
     """The step between possible values, or 0, and the decimals they are written with, or None."""
-    values, size = tally.values, np.abs(tally.values).max()
+    values, size = tally.values, tally.size
     is_telling = len(values) >= _VALUES_FOR_A_STEP or tally.counts.sum() >= 3 * _VALUES_FOR_A_STEP
-    probe = values[:: 1 + len(values) // 64]
+    # One value rules out most numbers of decimals, and far sooner than all of them.
+    probe = float(values[len(values) // 3])
     for decimals in range(23):
         unit = 10.0**decimals
         if decimals and size * unit * precision > 0.02:
@@ -188,7 +204,7 @@ def _find_grid(tally: Tally, precision: float) -> tuple[float, int | None]:
         tolerance = precision * unit * min(size, 1e13) * (decimals > 0 or precision < 1e-10)
         if (
             size * unit > 0.5
-            and _are_whole(probe * unit, tolerance)
+            and abs(math.remainder(probe * unit, 1)) <= 2 * tolerance
             and _are_whole(values * unit, tolerance)
         ):
             if size * unit > 2**62:
@@ -207,7 +223,7 @@ def _usual_grid(
     """
     common = np.flatnonzero(tally.counts > 1)
     common = common[np.argsort(-tally.counts[common], kind="stable")[: _VALUES_FOR_A_STEP * 2]]
-    if len(common) < _VALUES_FOR_A_STEP or np.abs(tally.values[[0, -1]]).max() / step > 2**52:
+    if len(common) < _VALUES_FOR_A_STEP or tally.size / step > 2**52:
         return step, anchor
     factor = int(
         np.gcd.reduce(
@@ -239,17 +255,18 @@ def _remainder(value: float, step: float, decimals: int | None) -> float:
 
 
 def _are_whole(values: Floats, tolerance: float) -> bool:
-    return bool((np.abs(values - np.rint(values)) <= 2 * tolerance).all())
+    return bool(np.abs(values - np.rint(values)).max() <= 2 * tolerance)
 
 
 def _find_odd_step(values: Floats, noise: float) -> float:
     """A step that no number of decimals shows, as after a change of units."""
-    gaps = np.diff(values)
+    gaps = values[1:] - values[:-1]
     gaps = gaps[gaps > noise]
-    if len(gaps) < 3 or gaps.min() < 1e3 * noise:
+    if len(gaps) < 3 or (least := float(gaps.min())) < 1e3 * noise:
         return 0.0
-    multiples = np.rint(gaps / gaps.min())
-    step = gaps.sum() / multiples.sum()
+    if any(abs(math.remainder(gap / least, 1)) > 0.25 for gap in gaps[:8].tolist()):
+        return 0.0
+    step = gaps.sum() / np.rint(gaps / least).sum()
     return float(step) if _are_whole((values - values[0]) / step, 1e-3) else 0.0
 
 
@@ -260,9 +277,11 @@ def _on_grid(tally: Tally, scale: Scale) -> Tally:
 
 def _is_poisson(tally: Tally, step: float) -> bool:
     """Whether a Poisson explains the counts about as well as their own frequencies do."""
+    if tally.values[0] != 0 or len(tally.values) < 4:
+        return False
     counts, total = np.rint(tally.values / step), tally.counts.sum()
     rate = counts @ tally.counts / total
-    if tally.values[0] != 0 or len(counts) < 4 or total < 30 or rate > _LARGEST_POISSON_MEAN:
+    if total < 30 or rate > _LARGEST_POISSON_MEAN:
         return False
     log_expected = np.log(total) + xlogy(counts, rate) - rate - gammaln(counts + 1)
     deviance = 2 * tally.counts @ (np.log(tally.counts) - log_expected)
@@ -274,9 +293,12 @@ def _is_poisson(tally: Tally, step: float) -> bool:
 
 def _find_heaps(tally: Tally, step: float, heaping: Heaping) -> Bools:
     """The values that are far more common than their neighbours on both sides."""
-    total = tally.counts.sum()
+    total = float(tally.counts.sum())
     least = max(min(heaping.least_rows, max(3, total / 5)), total * heaping.least_share)
     is_heap = np.zeros(len(tally.values), bool)
+    if tally.counts.max() < least:
+        return is_heap
+    far = _FAR_SPREADS * tally.spread()
     # A large heap hides the smaller ones beside it until it is set aside.
     for _ in range(3):
         rest = np.flatnonzero(~is_heap)
@@ -301,10 +323,8 @@ def _find_heaps(tally: Tally, step: float, heaping: Heaping) -> Bools:
         usual = (through[right + 1] - through[left] - seen) / (right - left)
         is_prominent = seen > heaping.prominence * (usual + np.sqrt(usual))
         # A sentinel such as 999999 has no neighbours to speak of.
-        gaps = np.diff(values, prepend=-np.inf, append=np.inf)
-        is_alone = (
-            np.minimum(gaps[candidates], gaps[candidates + 1]) > _FAR_SPREADS * tally.spread()
-        )
+        gaps = np.concatenate([[np.inf], values[1:] - values[:-1], [np.inf]])
+        is_alone = np.minimum(gaps[candidates], gaps[candidates + 1]) > far
         stands_out = is_alone | (is_prominent & (seen > _HEAP_EXCESS * expected))
         found = np.flatnonzero(stands_out & (is_alone | (evidence > np.log(total) + 2)))
         found = found[np.argsort(-seen[found], kind="stable")][: heaping.most - is_heap.sum()]
@@ -316,8 +336,10 @@ def _find_heaps(tally: Tally, step: float, heaping: Heaping) -> Bools:
 
 def _is_closed_set(tally: Tally, step: float, is_heap: Bools) -> bool:
     """Whether the values are codes or ratings: few, all seen again and again, and not a curve."""
-    n_values, total = len(tally.values), tally.counts.sum()
-    if n_values > _MOST_CODES or total < 4 * n_values or (tally.counts < 2).sum() > total / 50:
+    if (n_values := len(tally.values)) > _MOST_CODES:
+        return False
+    total = tally.counts.sum()
+    if total < 4 * n_values or (tally.counts < 2).sum() > total / 50:
         return False
     if tally.rows.sum() < _SHARED_ROWS * n_values and not tally.is_shared(step).all():
         return False
@@ -343,7 +365,7 @@ def _find_bounds(
 
 def _lower_bound(tally: Tally, scale: Scale, is_heap: bool) -> float:
     """Where the values stop at full density, as ages do at a census's minimum; else -inf."""
-    least, total = float(tally.values[0]), tally.counts.sum()
+    least, total = float(tally.values[0]), float(tally.counts.sum())
     if is_heap:
         return least
     group = max(_WALL_ROWS, total / 100)

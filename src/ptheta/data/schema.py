@@ -20,6 +20,8 @@ from ptheta.data.text import find_spelling, is_text, plain_text
 # One vector for each column of a schema.
 Values = list[Array]
 
+_FEW_CELLS = 2**16
+
 
 def match_name(name: Name, names: Sequence[Name]) -> int | None:
     """Its position: exactly, or else the only one that is the same but for case and spaces."""
@@ -115,11 +117,29 @@ class Schema:
                 )
         return positions
 
+    @cached_property
+    def _are_numbers(self) -> list[bool]:
+        return [isinstance(column, Numbers) and not column.clock for column in self.columns]
+
     def read(self, table: Table, positions: Sequence[int | None]) -> Values:
+        matrix = self._matrix_of(table)
         return [
-            np.full(table.n_rows, np.nan) if at is None else column.read(table.column(at))
-            for column, at in zip(self.columns, positions, strict=True)
+            np.full(table.n_rows, np.nan)
+            if at is None
+            else matrix[:, at]
+            if matrix is not None and is_number
+            else column.read(table.column(at))
+            for column, at, is_number in zip(
+                self.columns, positions, self._are_numbers, strict=True
+            )
         ]
+
+    def _matrix_of(self, table: Table) -> Array | None:
+        """All the cells, where they need no reading and that is quicker than each column's."""
+        is_cheap = table.container == "numpy" or table.n_rows * len(table.names) <= _FEW_CELLS
+        is_likely = sum(self._are_numbers) >= len(self.columns) - 1
+        matrix = table.numeric_matrix() if is_cheap and is_likely else None
+        return None if matrix is None or matrix.dtype == bool or np.isinf(matrix).any() else matrix
 
     def pooled(self, values: Values) -> Values:
         return [column.pooled(own) for column, own in zip(self.columns, values, strict=True)]
@@ -179,8 +199,11 @@ def patched(
     column: Column, raw: Raw, held: Storage, values: Array, gaps: Bools
 ) -> tuple[Raw, Storage]:
     """Cells with `values` written into their gaps, in their own type if that can hold them."""
-    given, values = as_arrow(raw), np.where(gaps, values, np.nan)
-    fills = as_arrow(column.write(values))
+    values = np.where(gaps, values, np.nan)
+    fills = column.write(values)
+    if all(isinstance(own, np.ndarray) and own.dtype.kind == "f" for own in (raw, fills)):
+        return np.where(gaps, fills.astype(raw.dtype, copy=False), raw), held
+    given, fills = as_arrow(raw), as_arrow(fills)
     if isinstance(column, Numbers) and is_text(given.type):
         spelt = find_spelling(given, column.name, column.spelling, insist=True)
         has_examples = spelt is not None and spelt[0].null_count < len(given)

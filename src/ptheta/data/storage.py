@@ -1,7 +1,7 @@
 """How a column is held, in enough detail to make new ones like it after a model is loaded."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -38,7 +38,9 @@ class Storage:
 
     @classmethod
     def of(cls, raw: Raw, dtype: str | None = None) -> "Storage":
-        kind = arrow_type(raw)
+        if isinstance(raw, np.ndarray):
+            return _of_numpy(raw.dtype, dtype)
+        kind = raw.type
         if pa.types.is_dictionary(kind):
             plain = cls.of(raw.dictionary, dtype or "category")
             return replace(
@@ -118,12 +120,13 @@ class Storage:
         return dtype.__from_arrow__(values)
 
 
+@cache
+def _of_numpy(cells: np.dtype[Any], dtype: str | None) -> Storage:
+    return Storage(str(pa.from_numpy_dtype(cells)), dtype=dtype)
+
+
 def _ticks(kind: pa.DataType) -> pa.DataType:
     return pa.int32() if kind.bit_width == 32 else pa.int64()
-
-
-def arrow_type(raw: Raw) -> pa.DataType:
-    return pa.from_numpy_dtype(raw.dtype) if isinstance(raw, np.ndarray) else raw.type
 
 
 def as_arrow(raw: Raw) -> pa.Array:

@@ -17,6 +17,18 @@ from ptheta.core.errors import DataError, first_line
 from ptheta.data import storage
 from ptheta.data.storage import Name, Raw, Storage, as_arrow
 
+_POLARS_NUMBERS = {
+    "Float32",
+    "Float64",
+    "Int8",
+    "Int16",
+    "Int32",
+    "Int64",
+    "UInt8",
+    "UInt16",
+    "UInt32",
+}
+
 
 class Table:
     """A user's table. Nothing is copied or converted until a column is asked for.
@@ -61,12 +73,16 @@ class Table:
         return self.container == "numpy" and self.source.dtype.kind in "biuf"
 
     def numeric_matrix(self) -> Array | None:
-        """All the cells at once, where they are plain numbers and that needs no conversion."""
+        """All the cells at once, where they are plain numbers. A gap is NaN."""
         if self.container == "pandas":
             kinds = set(self.source.dtypes.to_numpy())
             is_plain = all(isinstance(kind, np.dtype) and kind.kind in "iuf" for kind in kinds)
-            return self.source.to_numpy() if is_plain and kinds else None
-        return self.source if self.is_numeric_array else None
+        elif self.container == "polars":
+            kinds = {type(kind).__name__ for kind in self.source.dtypes}
+            is_plain = kinds <= _POLARS_NUMBERS
+        else:
+            return self.source if self.is_numeric_array else None
+        return self.source.to_numpy() if is_plain and kinds else None
 
     @cached_property
     def _arrow(self) -> pa.Table:
@@ -148,19 +164,21 @@ class Table:
         if self.container == "pandas":
             frame = self.source.copy()
             for position, (raw, held, changed) in columns.items():
-                cells = _with_given_cells(
-                    pd.Series(held.to_pandas(raw)), self._series[position], changed
-                )
-                frame.isetitem(position, cells.set_axis(frame.index))
+                cells = held.to_pandas(raw)
+                if not (isinstance(raw, np.ndarray) and cells is raw):
+                    cells = _with_given_cells(pd.Series(cells), self._series[position], changed)
+                    cells = cells.set_axis(frame.index)
+                frame.isetitem(position, cells)
+            return frame
+        if self.container == "polars":
+            frame = self.source.clone()
+            for position, (raw, held, _) in columns.items():
+                frame.replace_column(position, _polars_series(self.names[position], raw, held))
             return frame
         frame = self.source
         for position, (raw, held, _) in columns.items():
-            name = self.names[position]
-            if self.container == "polars":
-                frame = frame.with_columns(_polars_series(name, raw, held))
-            else:
-                frame = frame.set_column(position, name, held.to_arrow(raw))
-        return frame.clone() if self.container == "polars" else frame
+            frame = frame.set_column(position, self.names[position], held.to_arrow(raw))
+        return frame
 
     def _replaced_in_array(self, columns: Mapping[int, tuple[Raw, Storage, Array]]) -> Array:
         vectors = {position: _vector(raw, held) for position, (raw, held, _) in columns.items()}
@@ -234,6 +252,8 @@ def _common_type(arrays: Sequence[Array]) -> np.dtype[Any]:
 def _polars_series(name: str, raw: Raw, held: Storage) -> Any:
     import polars
 
+    if isinstance(raw, np.ndarray) and held.categories is None:
+        return polars.Series(name, raw, nan_to_null=True)
     values = held.to_arrow(raw)
     series = polars.Series(name, as_arrow(values))
     if held.categories is None:

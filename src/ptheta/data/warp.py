@@ -1,5 +1,6 @@
 """Monotone maps from a column's body to the real line, where normals describe it."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -8,10 +9,11 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from ptheta.core.arrays import Floats
+from ptheta.core.lanes import padded
 from ptheta.core.records import stored
 from ptheta.data.scale import Scale
 from ptheta.data.scale_inference import Tally
-from ptheta.data.warp_kernel import WarpTables
+from ptheta.data.warp_kernel import TILE_ROWS, WarpTables, unwarp_all, warp_all
 
 SHAPES = ("quantile", "linear")
 
@@ -21,7 +23,6 @@ _KNOT_COUNTS = (3, 5, 9, 17, 33)
 _ROWS_A_KNOT = 10
 _GAIN_OF_KNOTS = 0.1
 _TAIL_ROWS = 3
-_FIRST = np.zeros(1, np.intp)
 
 
 def _unit() -> Floats:
@@ -56,7 +57,7 @@ class Warp:
 
     @cached_property
     def slopes(self) -> Floats:
-        return np.diff(self.outer) / np.diff(self.inner)
+        return (self.outer[1:] - self.outer[:-1]) / (self.inner[1:] - self.inner[:-1])
 
     @cached_property
     def tables(self) -> WarpTables:
@@ -67,15 +68,15 @@ class Warp:
         )
         ends = self.low, self.high, self.low + below, self.high - above, self.origin, self.softness
         n_pieces = len(self.slopes)
-        pieces = np.full((1, 4, 1 if n_pieces == 1 else 16 * -(-n_pieces // 16)), np.inf)
+        pieces = np.full((4, 1 if n_pieces == 1 else 16 * -(-n_pieces // 16)), np.inf)
         log_slopes = np.log(self.slopes / self.softness)
-        pieces[0, :, :n_pieces] = self.inner[:-1], self.outer[:-1], self.slopes, log_slopes
-        return WarpTables(np.array([ends], float), pieces)
+        pieces[:, :n_pieces] = self.inner[:-1], self.outer[:-1], self.slopes, log_slopes
+        return WarpTables(np.array(ends, float), pieces)
 
     def _apply(self, positions: Floats, inside: bool) -> tuple[Floats, Floats]:
-        images, log_slopes = np.full((positions.size, 1), np.nan), np.zeros(positions.size)
-        self.tables.fill(positions.reshape(1, -1), _FIRST, images, images, log_slopes, inside)
-        return images.reshape(positions.shape), log_slopes.reshape(positions.shape)
+        out = np.empty((2, positions.size))
+        warp_all(_flat(positions), *self.tables, inside, np.zeros((2, TILE_ROWS)), out)
+        return out[0].reshape(positions.shape), out[1].reshape(positions.shape)
 
     def forward(self, positions: Floats) -> Floats:
         return self._apply(positions, inside=False)[0]
@@ -85,15 +86,15 @@ class Warp:
         return self._apply(positions, inside=True)
 
     def inverse(self, images: Floats) -> Floats:
-        piece = self.outer[1:-1].searchsorted(images)
-        unbounded = scaled = self.inner[piece] + (images - self.outer[piece]) / self.slopes[piece]
-        if self.low > -np.inf:
-            scaled = np.logaddexp(unbounded, (self.low - self.origin) / self.softness)
-        if self.high < np.inf:
-            scaled = scaled - np.logaddexp(
-                0.0, unbounded - (self.high - self.origin) / self.softness
-            )
-        return np.clip(self.origin + self.softness * scaled, self.low, self.high)
+        out = np.zeros(padded(images.size))
+        unwarp_all(_flat(images), *self.tables, out)
+        return out[: images.size].reshape(images.shape)
+
+
+def _flat(array: Floats) -> Floats:
+    flat = np.ascontiguousarray(array, float).ravel()
+    # A read-only array would be one more signature to compile.
+    return flat if flat.flags.writeable else flat.copy()
 
 
 def fit_warps(body: Tally, scale: Scale, shapes: Sequence[str]) -> dict[str, Warp]:
@@ -112,49 +113,45 @@ def fit_warps(body: Tally, scale: Scale, shapes: Sequence[str]) -> dict[str, War
     # Measured from a near bound, tiny values keep their precision.
     warp = Warp(low, high, low if middle - low < 1e3 * spread else middle, spread)
     room = min(probe[n_points // 100] - low, high - probe[-1 - n_points // 100])
-    gentle = _standardised(
-        replace(warp, softness=float(np.clip(room / 2, spread / 20, spread))), probe
-    )
-    if set(shapes) == {"linear"} or len(body.values) < 4:
-        return dict.fromkeys(shapes, gentle)
-    candidates = [gentle]
-    if room < np.inf:
-        candidates += [
-            _standardised(replace(warp, softness=spread * size), probe) for size in _SOFTNESSES
-        ]
+    softnesses = [float(np.clip(room / 2, spread / 20, spread))]
+    is_linear = set(shapes) == {"linear"} or len(body.values) < 4
+    if room < np.inf and not is_linear:
+        softnesses += [spread * size for size in _SOFTNESSES]
 
-    def merit(candidate: Warp) -> float:
-        images, log_slopes = candidate.forward_inside(probe)
-        cost = candidate.n_parameters + (candidate is not gentle)
+    def merit(log_likelihood: float, cost: int) -> float:
         # Rounded, so that rounding error never decides between equals.
-        return round(
-            np.mean(log_slopes - images**2 / 2)
-            - cost * np.log(total) / (2 * total)
-            + np.log(spread),
-            9,
-        )
+        return round(log_likelihood - cost * math.log(total) / (2 * total) + math.log(spread), 9)
 
-    smooth = max(candidates, key=merit)
-    knotted = [
-        _knotted(smooth, body, cell, count)
-        for count in _KNOT_COUNTS
-        if count * _ROWS_A_KNOT <= total
-    ]
-    quantile = max([smooth, *filter(None, knotted)], key=merit)
-    frugal = quantile if merit(quantile) > merit(smooth) + _GAIN_OF_KNOTS else smooth
+    fits = [_standardised(replace(warp, softness=softness), probe) for softness in softnesses]
+    merits = [merit(fit[1], cost=at > 0) for at, fit in enumerate(fits)]
+    gentle, smooth = fits[0][0], fits[int(np.argmax(merits))][0]
+    quantile, best = smooth, max(merits)
+    is_knotted = not is_linear and not {"frugal", "quantile"}.isdisjoint(shapes)
+    bare = replace(warp, softness=smooth.softness)
+    for count in _KNOT_COUNTS if is_knotted else ():
+        if count * _ROWS_A_KNOT <= total and (knotted := _knotted(bare, body, cell, count)):
+            images, log_slopes = knotted.forward_inside(probe)
+            fit = (log_slopes.sum() - images @ images / 2) / n_points
+            if (own := merit(fit, knotted.n_parameters + 1)) > best:
+                quantile, best = knotted, own
+    frugal = quantile if best > max(merits) + _GAIN_OF_KNOTS else smooth
     warps = {"linear": gentle, "smooth": smooth, "frugal": frugal, "quantile": quantile}
     return {shape: warps[shape] for shape in shapes}
 
 
-def _standardised(warp: Warp, probe: Floats) -> Warp:
-    images = warp.forward_inside(probe)[0]
-    return replace(warp, inner=images.mean() + _unit() * (images.std() if np.ptp(probe) else 1.0))
+def _standardised(warp: Warp, probe: Floats) -> tuple[Warp, float]:
+    """With the probe's mean at 0 and its variance 1; and its mean log likelihood then."""
+    images, log_slopes = warp.forward_inside(probe)
+    mean = images.sum() / len(probe)
+    images -= mean
+    deviation = math.sqrt(images @ images / len(probe)) if probe[0] < probe[-1] else 1.0
+    fit = log_slopes.sum() / len(probe) - math.log(deviation) - 0.5
+    return replace(warp, inner=np.array([mean, mean + deviation])), fit
 
 
-def _knotted(warp: Warp, body: Tally, cell: float, count: int) -> Warp | None:
+def _knotted(bare: Warp, body: Tally, cell: float, count: int) -> Warp | None:
     reach = -ndtri(max(_TAIL_ROWS / body.counts.sum(), 1e-5))
     outer = np.linspace(-reach, reach, count)
-    bare = replace(warp, inner=_unit(), outer=_unit())
     inner = bare.forward_inside(body.quantiles(ndtr(outer), cell))[0]
     if not (np.diff(inner) > 1e-12 * np.abs(inner[1:])).all():
         return None
@@ -163,4 +160,5 @@ def _knotted(warp: Warp, body: Tally, cell: float, count: int) -> Warp | None:
     farthest = bare.forward_inside(body.values[[0, -1]])[0]
     first = inner[0] - max(before[0] - inner[0], 1.1 * (inner[0] - farthest[0]))
     last = inner[-1] + max(inner[-1] - before[1], 1.1 * (farthest[1] - inner[-1]))
-    return replace(warp, inner=np.r_[first, inner, last], outer=np.r_[-reach - 1, outer, reach + 1])
+    inner, outer = np.array([first, *inner, last]), np.array([-reach - 1, *outer, reach + 1])
+    return replace(bare, inner=inner, outer=outer)

@@ -1,22 +1,22 @@
-"""The forward step of warps, for many columns in one visit."""
+"""Warps and their inverses, on tiles of positions."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from ptheta.core.arrays import Floats, Ints
+from ptheta.core.arrays import Floats
 from ptheta.core.jit import helper, kernel
 from ptheta.core.lane_math import exp, log, one_minus_exp
-from ptheta.core.lanes import WIDTH, at_least, at_most, fill, load, store, where
+from ptheta.core.lanes import WIDTH, Lanes, absolute, at_least, at_most, fill, load, store, where
 
-_TILE_ROWS = 64
-_FARTHEST = 1e140
+TILE_ROWS = 128
+FARTHEST = 1e140
 
 
 class WarpTables(NamedTuple):
-    """`ends` is (d, 6): low, high, the same just inside, origin and softness.
+    """`ends` is low, high, the same just inside, origin and softness.
 
-    `pieces` is (d, 4, pieces): starts, their images, slopes and log derivatives. Starts that are
+    `pieces` is (4, pieces): starts, their images, slopes and log derivatives. Starts that are
     infinite pad it.
     """
 
@@ -24,30 +24,12 @@ class WarpTables(NamedTuple):
     pieces: Floats
 
     @classmethod
-    def joined(cls, tables: list["WarpTables"]) -> "WarpTables":
-        pieces = np.full(
-            (len(tables), 4, max((own.pieces.shape[2] for own in tables), default=1)), np.inf
-        )
+    def stacked(cls, tables: list["WarpTables"]) -> "WarpTables":
+        most = max((own.pieces.shape[1] for own in tables), default=1)
+        pieces = np.full((len(tables), 4, most), np.inf)
         for row, own in zip(pieces, tables, strict=True):
-            row[:, : own.pieces.shape[2]] = own.pieces[0]
+            row[:, : own.pieces.shape[1]] = own.pieces
         return cls(np.reshape([own.ends for own in tables], (-1, 6)), pieces)
-
-    def fill(
-        self,
-        positions: Floats,
-        slots: Ints,
-        lower: Floats,
-        upper: Floats,
-        offset: Floats,
-        inside: bool = True,
-    ) -> None:
-        """Write the images of positions (d, n) to these columns of both `lower` and `upper`.
-
-        Adds their log derivatives to `offset`. Gaps are skipped. With `inside`, images are finite.
-        """
-        if positions.size:
-            positions = np.require(positions, float, ["C", "W"])
-            _warp(positions, *self, inside, slots, np.zeros((2, _TILE_ROWS)), lower, upper, offset)
 
 
 @helper
@@ -75,35 +57,68 @@ def _unbound(ends: Floats, inside: bool, count: int, tile: Floats) -> None:
         store(tile, (0, at), result)
 
 
+@helper
+def _piece(starts: Floats, point: float) -> int:
+    at = 0
+    # Counting runs in vector lanes, and beats a search that mispredicts its branches.
+    for piece in range(len(starts)):
+        at += starts[piece] < point
+    return max(at - 1, 0)
+
+
 @kernel
-def _warp(
-    positions: Floats,
-    ends: Floats,
-    pieces: Floats,
-    inside: bool,
-    slots: Ints,
-    tile: Floats,
-    lower: Floats,
-    upper: Floats,
-    offset: Floats,
+def warp_tile(ends: Floats, pieces: Floats, inside: bool, count: int, tile: Floats) -> None:
+    """The images of tile[0] in place, with their log derivatives in tile[1].
+
+    With `inside`, images are finite.
+    """
+    farthest, starts = FARTHEST if inside else np.inf, pieces[0]
+    is_bent = len(starts) > 1 and starts[1] < np.inf
+    _unbound(ends, inside, count, tile)
+    for row in range(count):
+        at = _piece(starts, tile[0, row]) if is_bent else 0
+        image = pieces[1, at] + pieces[2, at] * (tile[0, row] - starts[at])
+        tile[0, row] = min(max(image, -farthest), farthest)
+        tile[1, row] += pieces[3, at]
+
+
+@kernel
+def warp_all(
+    positions: Floats, ends: Floats, pieces: Floats, inside: bool, tile: Floats, out: Floats
 ) -> None:
-    farthest = _FARTHEST if inside else np.inf
-    for first in range(0, positions.shape[1], _TILE_ROWS):
-        count = min(_TILE_ROWS, positions.shape[1] - first)
-        for j, slot in enumerate(slots):
-            own, starts = positions[j, first:], pieces[j, 0]
-            for row in range(count):
-                tile[0, row] = own[row]
-            _unbound(ends[j], inside, count, tile)
-            is_bent = len(starts) > 1 and starts[1] < np.inf
-            for row in range(count):
-                unbounded, at = tile[0, row], 0
-                # Counting runs in vector lanes, and beats a search that mispredicts its branches.
-                for piece in range(len(starts) * is_bent):
-                    at += starts[piece] < unbounded
-                at = max(at - 1, 0)
-                if own[row] == own[row]:
-                    image = pieces[j, 1, at] + pieces[j, 2, at] * (unbounded - starts[at])
-                    image = min(max(image, -farthest), farthest)
-                    lower[first + row, slot] = upper[first + row, slot] = image
-                    offset[first + row] += pieces[j, 3, at] + tile[1, row]
+    """`out` (2, n) gets the images and log derivatives; NaN and 0 for a gap."""
+    for first in range(0, len(positions), TILE_ROWS):
+        count = min(TILE_ROWS, len(positions) - first)
+        for row in range(count):
+            tile[0, row] = positions[first + row]
+        warp_tile(ends, pieces, inside, count, tile)
+        for row in range(count):
+            is_gap = np.isnan(positions[first + row])
+            out[0, first + row] = np.nan if is_gap else tile[0, row]
+            out[1, first + row] = 0.0 if is_gap else tile[1, row]
+
+
+@helper
+def _log_sum(first: Lanes, second: float) -> Lanes:
+    """log(e ** first + e ** second), precise also where it is tiny."""
+    share = exp(0.0 - absolute(first - second))
+    total = share + 1.0
+    return at_least(first, second) + (log(total) + (share - (total - 1.0)) / total)
+
+
+@kernel
+def unwarp_all(images: Floats, ends: Floats, pieces: Floats, out: Floats) -> None:
+    """`out` is padded to whole vectors."""
+    low, high, origin, softness = ends[0], ends[1], ends[4], ends[5]
+    starts, is_bent = pieces[1], pieces.shape[1] > 1
+    for row in range(len(images)):
+        at = _piece(starts, images[row]) if is_bent else 0
+        out[row] = pieces[0, at] + (images[row] - starts[at]) / pieces[2, at]
+    for at in range(0, len(images), WIDTH):
+        scaled = unbounded = load(out, (at,))
+        if low > -np.inf:
+            scaled = _log_sum(unbounded, (low - origin) / softness)
+        if high < np.inf:
+            scaled = scaled - _log_sum(unbounded - (high - origin) / softness, 0.0)
+        position = at_most(at_least(scaled * softness + origin, low), high)
+        store(out, (at,), where(unbounded < np.inf, position, where(unbounded > 0.0, high, np.nan)))

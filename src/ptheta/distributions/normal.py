@@ -209,10 +209,10 @@ class Normal(Distribution):
 
     def _lanes(self, parameter: Floats) -> Floats:
         """Regroup (K or 1, ...) as (G, ..., WIDTH), repeating the last component as padding."""
-        components = np.minimum(np.arange(padded(self.n_components)), len(parameter) - 1)
-        grouped = np.moveaxis(parameter[components].reshape(-1, WIDTH, *parameter.shape[1:]), 1, -1)
-        lanes = aligned_zeros(*grouped.shape)
-        lanes[...] = grouped
+        n_groups = padded(self.n_components) // WIDTH
+        grouped = parameter.take(np.arange(n_groups * WIDTH), axis=0, mode="clip")
+        lanes = aligned_zeros(n_groups, *parameter.shape[1:], WIDTH)
+        lanes.reshape(n_groups, -1, WIDTH)[...] = grouped.reshape(n_groups, WIDTH, -1).mT
         return lanes
 
     def _scratch(self, n_rows: int, n_columns: int) -> tuple[Ints, Floats]:

@@ -89,7 +89,6 @@ class NaiveColumns(Naive):
     def block_size(self, features: Features) -> int:
         if not self._direct or features.matrix is None:
             _ = features.pooled  # Read now, and not by each thread.
-            return max(256, min(2**14, 4 * _BLOCK_CELLS // (len(features.values) + self.n_classes)))
         return max(256, _BLOCK_CELLS // (len(features.schema.columns) + self.n_classes))
 
     def block(self, features: Features, rows: Array | slice) -> Points:

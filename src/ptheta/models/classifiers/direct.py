@@ -1,4 +1,4 @@
-"""From the rows of a numeric matrix straight to a bank's, where no number has a grid or heaps."""
+"""From the rows of a numeric matrix straight to a bank's, if each cell is a code or a real."""
 
 from dataclasses import dataclass
 
@@ -10,7 +10,6 @@ from ptheta.data.columns import Column, Levels, Numbers
 from ptheta.data.encoding import Encoding, Points
 from ptheta.data.scale import GAP
 from ptheta.data.survey import MOST_TABULATED
-from ptheta.data.warp_kernel import WarpTables
 
 _ROUNDING = 1e-4
 
@@ -31,10 +30,9 @@ def _look_up(block: Floats, columns: Ints, spans: Floats, codes: Ints, out: Ints
 
 @dataclass(frozen=True)
 class Direct:
-    """Real numbers are warped, if need be, and those of a short grid find their code in a table."""
+    """Real numbers are taken as they are, and those of a short grid find their code in a table."""
 
     normals: list[int]
-    warps: WarpTables | None
     columns: Ints
     spans: Floats
     codes: Ints
@@ -48,24 +46,22 @@ class Direct:
             if isinstance(column, Numbers) and (column.clock or slots.counts is not None):
                 return None
             if slots.numbers is not None:
-                if encoding.scale(j).grain or len(encoding.scale(j).heaps):
+                if not encoding.scale(j).is_plain:
                     return None
                 normals.append(j)
             elif slots.levels is not None:
                 if (found := _in_steps(column)) is None:
                     return None
-                values, factor = found
-                own = np.full(int(np.ptp(values)) + 1, GAP)
-                own[(values - values.min()).astype(int)] = np.arange(len(values))
+                steps, factor = found
+                lowest, highest = min(steps), max(steps)
+                places = {step: code for code, step in enumerate(steps)}
                 columns.append(j)
-                spans.append([values.min(), values.max(), len(codes), factor])
-                codes += own.tolist()
-        is_plain = all(encoding.scale(j).is_plain for j in normals)
+                spans.append([lowest, highest, len(codes), factor])
+                codes += [places.get(step, GAP) for step in range(lowest, highest + 1)]
         return cls(
             normals,
-            None if is_plain else WarpTables.joined([encoding.warps[j].tables for j in normals]),
             np.array(columns, np.intp),
-            np.reshape(spans, (-1, 4)),
+            np.array(spans, float).reshape(-1, 4),
             np.array(codes, np.int32),
         )
 
@@ -75,23 +71,20 @@ class Direct:
             _look_up(block, self.columns, self.spans, self.codes, levels)
         is_all = len(self.normals) == block.shape[1]
         numbers = block if is_all else block.take(self.normals, axis=1)
-        if self.warps:
-            positions, numbers = numbers.T, numbers.copy()
-            self.warps.fill(
-                positions, np.arange(len(positions)), numbers, numbers, np.zeros(len(block))
-            )
         return Points(levels, numbers, block[:, :0])
 
 
-def _in_steps(column: Column) -> tuple[Floats, float] | None:
+def _in_steps(column: Column) -> tuple[list[int], float] | None:
     """The column's values as small whole numbers, and the factor that makes them so."""
     if isinstance(column, Numbers):
-        values, factor = column.scale.heaps, 1 / min(column.scale.grain or 1.0, 1.0)
+        values, factor = column.scale.heaps.tolist(), 1 / min(column.scale.grain or 1.0, 1.0)
     elif isinstance(column, Levels) and column.storage.numpy_type is not None:
-        values, factor = np.array(column.levels, float), 1.0
+        values, factor = column.levels, 1.0
     else:
         return None
-    steps = np.rint(values * factor)
-    is_small = np.abs(steps).max() < 2**52 and np.ptp(steps) < MOST_TABULATED
-    is_whole = np.abs(values * factor - steps).max() < _ROUNDING / 2
-    return (steps, factor) if is_small and is_whole and len(set(steps)) == len(steps) else None
+    lowest, highest = min(values) * factor, max(values) * factor
+    if not (max(-lowest, highest) < 2**52 and highest - lowest < MOST_TABULATED):
+        return None
+    steps = [round(value * factor) for value in values]
+    error = max(abs(value * factor - step) for value, step in zip(values, steps, strict=True))
+    return (steps, factor) if error < _ROUNDING / 2 and len(set(steps)) == len(steps) else None
