@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 import ptheta
 from ptheta import Independent
 from ptheta.data.inference import infer_schema
-from ptheta.data.scale_inference import Tally
 from ptheta.data.table import Table
+from ptheta.data.tally import Tally
 from ptheta.data.warp import SHAPES, fit_warps
 
 RNG = np.random.default_rng(0)

@@ -20,8 +20,8 @@ from ptheta.data.columns import Column, Levels, Numbers
 from ptheta.data.conditions import Allowed
 from ptheta.data.encoding_kernel import Plan, encode
 from ptheta.data.scale import GAP, Scale
-from ptheta.data.scale_inference import Tally
 from ptheta.data.schema import Schema, Values
+from ptheta.data.tally import Tally
 from ptheta.data.warp import Warp, fit_warps
 from ptheta.data.warp_kernel import TILE_ROWS, WarpTables
 
@@ -224,7 +224,7 @@ class Encoding:
             np.empty((n, self.n_counts)),
             np.zeros(n),
         )
-        scratch = np.empty(TILE_ROWS, np.intp), np.zeros((5, TILE_ROWS))
+        scratch = np.empty(TILE_ROWS, np.intp), np.zeros((6, TILE_ROWS))
         encode(np.array(values, float), *self._plan, as_points, *scratch, *cells)
         return cells
 

@@ -14,8 +14,8 @@ from ptheta.data.warp_kernel import FARTHEST, TILE_ROWS, warp_tile
 
 _WIDEST_JITTER = math.exp(2)
 _ROOT_TWELVE = math.sqrt(12)
-# Rows of the tile. The first two are the warp's own.
-_IMAGE, _LOG_SLOPE, _POSITION, _FIRST, _SECOND = range(5)
+# Rows of the tile. The first three are those that `locate` and `warp_tile` work in.
+_IMAGE, _LOG_SLOPE, _POSITION, _FIRST, _SECOND = 0, 1, 3, 4, 5
 
 
 class Plan(NamedTuple):
@@ -38,12 +38,14 @@ def _warp_cells(
     ends: Floats, pieces: Floats, is_grid: bool, as_points: bool, count: int, tile: Floats
 ) -> None:
     """Leaves the two ends of each cell, or of its middle half; then the image of its middle."""
-    reach = 0.25 if as_points else 0.5
+    reach, n_pieces = 0.25 if as_points else 0.5, 0
+    for start in pieces[0]:
+        n_pieces += start < np.inf
     for turn in range(0 if is_grid else 2, 2 if is_grid and not as_points else 3):
         shift = 0.0 if turn == 2 else reach * (2 * turn - 1)
         for at in range(0, count, WIDTH):
             store(tile, (_IMAGE, at), load(tile, (_POSITION, at)) + shift)
-        warp_tile(ends, pieces, turn == 2, count, tile)
+        warp_tile(ends, pieces, n_pieces, turn == 2, count, tile)
         for at in range(0, count * (turn < 2), WIDTH):
             store(tile, (_FIRST + turn, at), load(tile, (_IMAGE, at)))
 
@@ -90,7 +92,7 @@ def encode(
     offset: Floats,
 ) -> None:
     """`first` and `second` get the ends of each number's cell, or with `as_points` the number and
-    its jitter. `values` is (columns, n); `members` and `tile` (5, TILE_ROWS) are scratch.
+    its jitter. `values` is (columns, n); `members` and `tile` (6, TILE_ROWS) are scratch.
     """
     unknown = (np.nan, 0.0) if as_points else (-np.inf, np.inf)
     for start in range(0, len(offset), TILE_ROWS):
@@ -106,19 +108,20 @@ def encode(
             scale = own[0], own[1], own[2], own[3], own[4], own[5]
             heaps, is_grid = marks[places[j, 3] : places[j, 4]], own[3] > 0
             log_step, count = math.log(own[3]) if is_grid else 0.0, 0
-            for row in range(start, stop):
-                state, position = GAP, np.nan
-                if not np.isnan(values[j, row]):
-                    state, position, penalty = locate(values[j, row], scale, heaps)
-                    offset[row] += penalty - log_step * (state != GAP)
-                if code_slot >= 0:
-                    levels[row, code_slot] = state
-                if count_slot >= 0:
-                    counts[row, count_slot] = 1e290 if position > 1e290 else position
-                if slot >= 0:
-                    first[row, slot], second[row, slot] = unknown
-                    members[count], tile[_POSITION, count] = row, position
-                    count += not np.isnan(position)
+            given, added = values[j, start:stop], offset[start:stop]
+            for at in range(len(given)):
+                tile[0, at] = given[at]
+            locate(scale, heaps, len(given), tile)
+            for at in range(len(given)):
+                added[at] += tile[2, at] - (log_step if tile[1, at] >= 0 else 0.0)
+            for at in range(len(given) * (code_slot >= 0)):
+                levels[start + at, code_slot] = tile[1, at]
+            for at in range(len(given) * (count_slot >= 0)):
+                counts[start + at, count_slot] = 1e290 if tile[0, at] > 1e290 else tile[0, at]
+            for at in range(len(given) * (slot >= 0)):
+                first[start + at, slot], second[start + at, slot] = unknown
+                members[count], tile[_POSITION, count] = start + at, tile[0, at]
+                count += not np.isnan(tile[0, at])
             if count:
                 _warp_cells(ends[slot], pieces[slot], is_grid, as_points, count, tile)
                 _settle(is_grid, own[6], as_points, count, tile)

@@ -19,7 +19,6 @@ from ptheta.data.scale import Scale
 from ptheta.data.scale_inference import (
     FEW_HEAPS,
     Heaping,
-    Tally,
     closed_scale,
     infer_scale,
     is_count,
@@ -27,6 +26,7 @@ from ptheta.data.scale_inference import (
 from ptheta.data.schema import Schema, Values, find_column
 from ptheta.data.storage import Name, Raw, Storage, as_arrow, labels
 from ptheta.data.table import Table
+from ptheta.data.tally import Tally
 from ptheta.data.text import Spelling, find_spelling, is_text
 
 KINDS = ("real", "integer", "count", "binary", "categorical", "date", "constant", "identifier")

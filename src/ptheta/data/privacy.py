@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ptheta.core.arrays import Bools, Ints
-from ptheta.data.scale_inference import Tally
 from ptheta.data.storage import Name
+from ptheta.data.tally import Tally
 from ptheta.data.text import is_text
 
 RARE_ROWS = 5

@@ -6,8 +6,9 @@ from functools import cached_property
 import numpy as np
 
 from ptheta.core.arrays import Array, Bools, Floats, Ints
+from ptheta.core.lanes import padded
 from ptheta.core.records import stored
-from ptheta.data.scale_kernel import GAP, LOG_UNSEEN, MOST_ROUNDING, ROUNDING, Facts, locate_all
+from ptheta.data.scale_kernel import GAP, LOG_UNSEEN, MOST_ROUNDING, ROUNDING, Facts, locate
 
 __all__ = ["GAP", "LOG_UNSEEN", "Scale"]
 
@@ -90,10 +91,11 @@ class Scale:
         A value that the column cannot take stands in for the nearest one that it can, or for a gap
         if there is no body. Its penalty is a log probability that falls with the distance.
         """
-        values = np.require(values, float, ["C", "W"])
-        found = np.empty(len(values), np.intp), np.empty(len(values)), np.empty(len(values))
-        locate_all(values, self.facts, self.marks, *found)
-        return found
+        count = len(values)
+        tile = np.zeros((3, padded(count)))
+        tile[0, :count] = values
+        locate(self.facts, self.marks, count, tile)
+        return tile[1, :count].astype(np.intp), tile[0, :count], tile[2, :count]
 
     def is_mass(self, values: Array) -> Bools:
         """Whether each value is scored by its probability, not by a density."""

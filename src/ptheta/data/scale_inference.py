@@ -10,12 +10,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import gammaln, xlogy
 
-from ptheta.core.arrays import Array, Bools, Floats
-from ptheta.core.threads import row_slices
+from ptheta.core.arrays import Bools, Floats
 from ptheta.data.scale import Scale
+from ptheta.data.tally import SHARED_ROWS, Tally
 
-_TALLY_ROWS = 2**16
-_SHARED_ROWS = 3
 _FEW_VALUES = 7
 _MOST_CODES = 24
 _HEAP_EXCESS = 3.0
@@ -29,7 +27,6 @@ _FINEST_GRID = 1e7
 _OFF_GRID_SHARE = 0.005
 _WALL_ROWS = 25
 _LARGEST_POISSON_MEAN = 10
-_QUARTILES = np.array([0.25, 0.75])
 
 
 class Heaping(NamedTuple):
@@ -44,85 +41,6 @@ class Heaping(NamedTuple):
 # In a mixture a heaped value loses its correlations, so only clear heaps pay. A network keeps them.
 FEW_HEAPS = Heaping(most=48, least_rows=10, least_share=1 / 2000, prominence=2.0)
 MANY_HEAPS = Heaping(most=80, least_rows=5, least_share=1 / 8000, prominence=0.0)
-
-
-class Tally(NamedTuple):
-    """Distinct values in ascending order, and the weight and number of the rows that hold each."""
-
-    values: Floats
-    counts: Floats
-    rows: Floats
-
-    @classmethod
-    def of(cls, values: Array, weights: Floats | None) -> "Tally":
-        """Exact, unless the values are very many. Then it is of a sample, and of both extremes."""
-        if len(values) <= 2 * _TALLY_ROWS:
-            return cls._exact(values, weights)
-        rows = np.random.default_rng(0).integers(len(values), size=_TALLY_ROWS)
-        ends = np.fmin.reduce(values), np.fmax.reduce(values)
-        rows = np.unique(np.r_[rows, [(values == end).argmax() for end in ends]])
-        sample = cls._exact(values[rows], None if weights is None else weights[rows])
-        if len(sample.values) > _TALLY_ROWS / 8:
-            return sample
-        blocks = row_slices(len(values), _TALLY_ROWS)
-        parts = [cls._exact(values[at], None if weights is None else weights[at]) for at in blocks]
-        whole = cls(*map(np.concatenate, zip(*parts, strict=True)))
-        whole = whole.take(whole.values.argsort(kind="stable"))
-        return whole.merged(whole.values)
-
-    @classmethod
-    def _exact(cls, values: Array, weights: Floats | None) -> "Tally":
-        ordered = np.sort(values)
-        if ordered.dtype.kind == "f":
-            ordered = ordered[: ordered.searchsorted(ordered.dtype.type(np.nan))]
-        is_edge = np.ones(len(ordered) + 1, bool)
-        np.not_equal(ordered[1:], ordered[:-1], out=is_edge[1:-1])
-        (edges,) = is_edge.nonzero()
-        distinct = ordered[edges[:-1]].astype(float, copy=False)
-        rows = (edges[1:] - edges[:-1]).astype(float)
-        if weights is None:
-            return cls(distinct, rows, rows)
-        # Gaps sort last, into a bin of their own.
-        counts = np.bincount(distinct.searchsorted(values), weights, len(rows))[: len(rows)]
-        return cls(distinct, counts.astype(float), rows)
-
-    @property
-    def size(self) -> float:
-        """The largest magnitude."""
-        return max(-float(self.values[0]), float(self.values[-1]))
-
-    def take(self, which: Array) -> "Tally":
-        return Tally(*(part[which] for part in self))
-
-    def merged(self, values: Floats) -> "Tally":
-        """With these ascending values in place of its own, and equal ones joined."""
-        is_new = values[1:] != values[:-1]
-        if is_new.all():
-            return self._replace(values=values)
-        firsts = np.flatnonzero(np.append(True, is_new))
-        return Tally(
-            values[firsts], np.add.reduceat(self.counts, firsts), np.add.reduceat(self.rows, firsts)
-        )
-
-    def is_shared(self, step: float) -> Bools:
-        """Whether a value may be stored: several rows hold it, or it is one of a crowded grid."""
-        is_crowded = step > 0 and self.values[-1] - self.values[0] < 2 * step * len(self.values)
-        return (self.rows >= _SHARED_ROWS) | is_crowded
-
-    def quantiles(self, shares: Array, cell: float = 0.0) -> Floats:
-        """With `cell`, each value's weight is spread evenly over an interval that wide."""
-        through = self.counts.cumsum()
-        if not cell:
-            return np.interp(shares * through[-1], through - self.counts / 2, self.values)
-        at = np.minimum(through.searchsorted(shares * through[-1]), len(through) - 1)
-        return self.values[at] + cell * (
-            0.5 - (through[at] - shares * through[-1]) / self.counts[at]
-        )
-
-    def spread(self) -> float:
-        """The interquartile range, or what stands in for it in a column that hardly varies."""
-        low, high = self.quantiles(_QUARTILES).tolist()
-        return float(high - low or self.values[-1] - self.values[0] or abs(low) or 1.0)
 
 
 def infer_scale(
@@ -184,11 +102,8 @@ def closed_scale(tally: Tally, grain: float = 1.0) -> Scale:
 
 def is_count(tally: Tally, scale: Scale) -> bool:
     """Whether `infer_scale` took the column for Poisson counts."""
-    return (
-        bool(scale.step)
-        and not len(scale.heaps)
-        and _is_poisson(_on_grid(tally, scale), scale.step)
-    )
+    may_be = scale.step and not len(scale.heaps) and scale.lowest == 0
+    return bool(may_be and _is_poisson(_on_grid(tally, scale), scale.step))
 
 
 def _find_grid(tally: Tally, precision: float) -> tuple[float, int | None]:
@@ -283,7 +198,7 @@ def _is_poisson(tally: Tally, step: float) -> bool:
     rate = counts @ tally.counts / total
     if total < 30 or rate > _LARGEST_POISSON_MEAN:
         return False
-    log_expected = np.log(total) + xlogy(counts, rate) - rate - gammaln(counts + 1)
+    log_expected = math.log(total) + xlogy(counts, rate) - rate - gammaln(counts + 1)
     deviance = 2 * tally.counts @ (np.log(tally.counts) - log_expected)
     freedom = len(counts) - 2
     # A column that stops where a Poisson would go on, such as a rating, is not a count.
@@ -296,9 +211,11 @@ def _find_heaps(tally: Tally, step: float, heaping: Heaping) -> Bools:
     total = float(tally.counts.sum())
     least = max(min(heaping.least_rows, max(3, total / 5)), total * heaping.least_share)
     is_heap = np.zeros(len(tally.values), bool)
-    if tally.counts.max() < least:
+    if (most := tally.counts.max()) < least:
         return is_heap
     far = _FAR_SPREADS * tally.spread()
+    if most <= heaping.prominence * tally.counts.min() and np.ptp(tally.values) <= far:
+        return is_heap
     # A large heap hides the smaller ones beside it until it is set aside.
     for _ in range(3):
         rest = np.flatnonzero(~is_heap)
@@ -341,7 +258,7 @@ def _is_closed_set(tally: Tally, step: float, is_heap: Bools) -> bool:
     total = tally.counts.sum()
     if total < 4 * n_values or (tally.counts < 2).sum() > total / 50:
         return False
-    if tally.rows.sum() < _SHARED_ROWS * n_values and not tally.is_shared(step).all():
+    if tally.rows.sum() < SHARED_ROWS * n_values and not tally.is_shared(step).all():
         return False
     if n_values <= _FEW_VALUES or not step or is_heap.any():
         return True

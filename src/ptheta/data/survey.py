@@ -11,7 +11,7 @@ import numpy as np
 from ptheta.core.arrays import Array, Bools, Floats, Ints
 from ptheta.core.jit import kernel
 from ptheta.core.threads import map_reduce, row_slices
-from ptheta.data.scale_inference import Tally
+from ptheta.data.tally import Tally
 
 MOST_TABULATED = 4096
 
@@ -84,11 +84,11 @@ def survey(matrix: Array, weights: Floats | None, n_jobs: int | None) -> Survey:
     is_short &= ~(sample > np.floor(sample)).any(axis=1)
     tallies = _whole_tallies(matrix, weights, np.flatnonzero(is_short), lows, highs, n_jobs)
 
+    least = 1.0 if weights is None else weights.min()
+
     def sampled(j: int, values: Array) -> Tally:
-        shares = (
-            None if weights is None else np.r_[weights[rows[: len(values)]], [weights.min()] * 2]
-        )
-        return Tally.of(np.r_[values, lows[j], highs[j]].astype(matrix.dtype), shares)
+        shares = None if weights is None else np.append(weights[rows[: len(values)]], [least] * 2)
+        return Tally.of(np.append(values, [lows[j], highs[j]]).astype(matrix.dtype), shares)
 
     for j in np.flatnonzero(is_finite & ~is_short).tolist():
         tally = sampled(j, sample[j])

@@ -12,7 +12,7 @@ from ptheta.core.arrays import Floats
 from ptheta.core.lanes import padded
 from ptheta.core.records import stored
 from ptheta.data.scale import Scale
-from ptheta.data.scale_inference import Tally
+from ptheta.data.tally import Tally
 from ptheta.data.warp_kernel import TILE_ROWS, WarpTables, unwarp_all, warp_all
 
 SHAPES = ("quantile", "linear")
@@ -67,15 +67,13 @@ class Warp:
             for end in (self.low, self.high)
         )
         ends = self.low, self.high, self.low + below, self.high - above, self.origin, self.softness
-        n_pieces = len(self.slopes)
-        pieces = np.full((4, 1 if n_pieces == 1 else 16 * -(-n_pieces // 16)), np.inf)
         log_slopes = np.log(self.slopes / self.softness)
-        pieces[:, :n_pieces] = self.inner[:-1], self.outer[:-1], self.slopes, log_slopes
+        pieces = np.array([self.inner[:-1], self.outer[:-1], self.slopes, log_slopes], float)
         return WarpTables(np.array(ends, float), pieces)
 
     def _apply(self, positions: Floats, inside: bool) -> tuple[Floats, Floats]:
         out = np.empty((2, positions.size))
-        warp_all(_flat(positions), *self.tables, inside, np.zeros((2, TILE_ROWS)), out)
+        warp_all(_flat(positions), *self.tables, inside, np.zeros((3, TILE_ROWS)), out)
         return out[0].reshape(positions.shape), out[1].reshape(positions.shape)
 
     def forward(self, positions: Floats) -> Floats:

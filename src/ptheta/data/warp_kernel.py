@@ -16,8 +16,7 @@ FARTHEST = 1e140
 class WarpTables(NamedTuple):
     """`ends` is low, high, the same just inside, origin and softness.
 
-    `pieces` is (4, pieces): starts, their images, slopes and log derivatives. Starts that are
-    infinite pad it.
+    `pieces` is (4, pieces): starts, their images, slopes and log derivatives.
     """
 
     ends: Floats
@@ -25,6 +24,7 @@ class WarpTables(NamedTuple):
 
     @classmethod
     def stacked(cls, tables: list["WarpTables"]) -> "WarpTables":
+        """With one more axis. Starts that are infinite pad the shorter ones."""
         most = max((own.pieces.shape[1] for own in tables), default=1)
         pieces = np.full((len(tables), 4, most), np.inf)
         for row, own in zip(pieces, tables, strict=True):
@@ -58,28 +58,31 @@ def _unbound(ends: Floats, inside: bool, count: int, tile: Floats) -> None:
 
 
 @helper
-def _piece(starts: Floats, point: float) -> int:
-    at = 0
-    # Counting runs in vector lanes, and beats a search that mispredicts its branches.
-    for piece in range(len(starts)):
-        at += starts[piece] < point
-    return max(at - 1, 0)
+def _piece(starts: Floats, point: Lanes) -> Lanes:
+    """Counting beats a search that mispredicts its branches."""
+    piece = fill(0.0)
+    for later in range(1, len(starts)):
+        piece += where(point > starts[later], 1.0, 0.0)
+    return piece
 
 
 @kernel
-def warp_tile(ends: Floats, pieces: Floats, inside: bool, count: int, tile: Floats) -> None:
-    """The images of tile[0] in place, with their log derivatives in tile[1].
+def warp_tile(
+    ends: Floats, pieces: Floats, n_pieces: int, inside: bool, count: int, tile: Floats
+) -> None:
+    """The images of tile[0] in place, with their log derivatives in tile[1]. tile[2] is scratch.
 
     With `inside`, images are finite.
     """
-    farthest, starts = FARTHEST if inside else np.inf, pieces[0]
-    is_bent = len(starts) > 1 and starts[1] < np.inf
+    farthest, starts = FARTHEST if inside else np.inf, pieces[0, :n_pieces]
     _unbound(ends, inside, count, tile)
+    for at in range(0, count, WIDTH):
+        store(tile, (2, at), _piece(starts, load(tile, (0, at))))
     for row in range(count):
-        at = _piece(starts, tile[0, row]) if is_bent else 0
-        image = pieces[1, at] + pieces[2, at] * (tile[0, row] - starts[at])
+        piece = np.uint64(np.int64(tile[2, row]))
+        image = pieces[1, piece] + pieces[2, piece] * (tile[0, row] - starts[piece])
         tile[0, row] = min(max(image, -farthest), farthest)
-        tile[1, row] += pieces[3, at]
+        tile[1, row] += pieces[3, piece]
 
 
 @kernel
@@ -91,7 +94,7 @@ def warp_all(
         count = min(TILE_ROWS, len(positions) - first)
         for row in range(count):
             tile[0, row] = positions[first + row]
-        warp_tile(ends, pieces, inside, count, tile)
+        warp_tile(ends, pieces, pieces.shape[1], inside, count, tile)
         for row in range(count):
             is_gap = np.isnan(positions[first + row])
             out[0, first + row] = np.nan if is_gap else tile[0, row]
@@ -110,10 +113,13 @@ def _log_sum(first: Lanes, second: float) -> Lanes:
 def unwarp_all(images: Floats, ends: Floats, pieces: Floats, out: Floats) -> None:
     """`out` is padded to whole vectors."""
     low, high, origin, softness = ends[0], ends[1], ends[4], ends[5]
-    starts, is_bent = pieces[1], pieces.shape[1] > 1
     for row in range(len(images)):
-        at = _piece(starts, images[row]) if is_bent else 0
-        out[row] = pieces[0, at] + (images[row] - starts[at]) / pieces[2, at]
+        out[row] = images[row]
+    for at in range(0, len(images), WIDTH):
+        store(out, (at,), _piece(pieces[1], load(out, (at,))))
+    for row in range(len(images)):
+        piece = np.uint64(np.int64(out[row]))
+        out[row] = pieces[0, piece] + (images[row] - pieces[1, piece]) / pieces[2, piece]
     for at in range(0, len(images), WIDTH):
         scaled = unbounded = load(out, (at,))
         if low > -np.inf:

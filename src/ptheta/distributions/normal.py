@@ -24,6 +24,9 @@ from ptheta.distributions.covariance import (
 from ptheta.distributions.kernels import normal_boxes, normal_dense, normal_gaps, normal_mixture
 from ptheta.distributions.kernels.normal_dense import PANEL, SPAN
 
+# With fewer, whole distances cost less than finding out which of them matter.
+_MANY_COLUMNS, _MANY_COMPONENTS = 28, 12
+
 
 class Tiled(NamedTuple):
     rows: Floats
@@ -190,6 +193,14 @@ class Normal(Distribution):
         return upper.reshape(k, d, -1, PANEL).transpose(0, 2, 1, 3).copy(), log_peaks
 
     @cached_property
+    def _are_far_apart(self) -> bool:
+        """Whether a third of the columns is usually enough to rule a component out."""
+        if self.n_columns < _MANY_COLUMNS or self.n_components < _MANY_COMPONENTS:
+            return False
+        distances = ((self.means - np.roll(self.means, 1, axis=0)) ** 2 / self.variances).sum(axis=1)
+        return bool(np.median(distances) > 3 * (self.n_columns + 2 * normal_mixture.LOST))
+
+    @cached_property
     def _precision_lanes(self) -> tuple[Floats, Floats, Floats]:
         half_log_determinants = self._dense[1] + 0.5 * self.n_columns * LOG_TWO_PI
         precisions = self.precisions.reshape(self.matrices.shape)
@@ -287,6 +298,7 @@ class Normal(Distribution):
             log_weights,
             tiles,
             shares,
+            aligned_zeros((2 + k) * self._are_far_apart, size),
             *_moment_scratch(d, size),
             log_totals,
             moments,

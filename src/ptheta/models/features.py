@@ -10,11 +10,12 @@ from ptheta.core.arrays import Array, Floats
 from ptheta.data.columns import Column, Numbers
 from ptheta.data.inference import infer_columns
 from ptheta.data.scale import Scale
-from ptheta.data.scale_inference import FEW_HEAPS, Tally, closed_scale
+from ptheta.data.scale_inference import FEW_HEAPS, closed_scale
 from ptheta.data.schema import Schema, Values
 from ptheta.data.storage import Name
 from ptheta.data.survey import Survey, survey
 from ptheta.data.table import Table
+from ptheta.data.tally import Tally
 
 _FINE_STEPS = 30
 

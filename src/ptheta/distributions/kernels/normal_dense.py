@@ -37,6 +37,19 @@ def to_tiles(rows: Floats, tiles: Floats) -> bool:
     return not np.isnan(lane_sum(check))
 
 
+@helper
+def panel_distance(tiles: Floats, tile: int, mean: Floats, factor: Floats, panel: int) -> Lanes:
+    """What one panel of whitened columns adds to the squared distance."""
+    y0 = y1 = y2 = y3 = fill(0.0)
+    for j in range(min(PANEL * (panel + 1), tiles.shape[1])):
+        x = load(tiles, (tile, j)) - mean[j]
+        y0 += x * factor[panel, j, 0]
+        y1 += x * factor[panel, j, 1]
+        y2 += x * factor[panel, j, 2]
+        y3 += x * factor[panel, j, 3]
+    return (y0 * y0 + y1 * y1) + (y2 * y2 + y3 * y3)
+
+
 @kernel
 def add_full_log_density(
     tiles: Floats, means: Floats, panels: Floats, log_peaks: Floats, out: Floats
@@ -53,14 +66,7 @@ def add_full_log_density(
             for tile in range(first, min(first + SPAN, n_tiles)):
                 distance = fill(0.0)
                 for panel in range(n_full):
-                    y0 = y1 = y2 = y3 = fill(0.0)
-                    for j in range(min(PANEL * (panel + 1), n_columns)):
-                        x = load(tiles, (tile, j)) - mean[j]
-                        y0 += x * factor[panel, j, 0]
-                        y1 += x * factor[panel, j, 1]
-                        y2 += x * factor[panel, j, 2]
-                        y3 += x * factor[panel, j, 3]
-                    distance += (y0 * y0 + y1 * y1) + (y2 * y2 + y3 * y3)
+                    distance += panel_distance(tiles, tile, mean, factor, panel)
                 if n_full * PANEL < n_columns:
                     y0 = y1 = fill(0.0)
                     for j in range(n_columns):

@@ -17,9 +17,9 @@ from ptheta.data.columns import UNSEEN, Column, Levels, Numbers
 from ptheta.data.conditions import Allowed
 from ptheta.data.inference import ColumnTypes
 from ptheta.data.scale import LOG_UNSEEN
-from ptheta.data.scale_inference import Tally
 from ptheta.data.schema import Schema, Values, take_rows
 from ptheta.data.storage import Name
+from ptheta.data.tally import Tally
 from ptheta.distributions.bank import add_statistics, draw_indices
 from ptheta.distributions.binning import Binning, Restriction
 from ptheta.distributions.categorical import draw_from_tables

@@ -11,8 +11,8 @@ from ptheta.core.threads import map_items, row_slices
 from ptheta.data.columns import Numbers
 from ptheta.data.encoding import Encoding, warps_for
 from ptheta.data.scale import GAP, Scale
-from ptheta.data.scale_inference import Tally
 from ptheta.data.schema import Schema, Values
+from ptheta.data.tally import Tally
 from ptheta.data.warp import Warp
 from ptheta.distributions.binning import Binning
 

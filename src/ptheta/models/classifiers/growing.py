@@ -9,7 +9,8 @@ from ptheta.core.progress import muted, tell
 from ptheta.data.columns import Column, Levels, Numbers, moved_states, with_more_levels
 from ptheta.data.encoding import Encoding, has_warp, n_codes
 from ptheta.data.inference import as_floats
-from ptheta.data.scale_inference import Tally, closed_scale
+from ptheta.data.scale_inference import closed_scale
+from ptheta.data.tally import Tally
 from ptheta.data.warp import Warp
 from ptheta.models.classifiers.columns import NaiveColumns
 from ptheta.models.features import Features, Revision, as_normal

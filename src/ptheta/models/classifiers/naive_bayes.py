@@ -20,10 +20,10 @@ from ptheta.data.gaps import Gaps
 from ptheta.data.inference import ColumnTypes
 from ptheta.data.parts.parts import Parts
 from ptheta.data.scale import LOG_UNSEEN
-from ptheta.data.scale_inference import Tally
 from ptheta.data.schema import Schema
 from ptheta.data.storage import Name, Storage
 from ptheta.data.table import Table
+from ptheta.data.tally import Tally
 from ptheta.data.text import is_text
 from ptheta.distributions.bank import add_statistics
 from ptheta.distributions.categorical import Categorical

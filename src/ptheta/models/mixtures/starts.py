@@ -31,14 +31,16 @@ class Starts:
             if family.n_counts
             else 0.0
         )
-        self._common = []
+        self._indicators = []
         for codes, size in zip(points.levels.T, family.sizes, strict=True):
             counts = np.bincount(codes[codes >= 0], minlength=size)
             levels = np.argsort(-counts, kind="stable")[: _LEVELS_EMBEDDED if size > 2 else 1]
-            self._common.append((levels, counts[levels] / max(counts.sum(), 1)))
-        width = (
-            len(family.centre) + family.n_counts + sum(len(levels) for levels, _ in self._common)
-        )
+            # A gap's code finds the last row.
+            table = np.vstack(
+                [np.arange(size)[:, None] == levels, counts[levels] / max(counts.sum(), 1)]
+            )
+            self._indicators.append(table * (np.sqrt(2) if len(levels) > 1 else 2))
+        width = len(family.centre) + family.n_counts + sum(own.shape[1] for own in self._indicators)
         self._small = max(_LEAST_CLOUD, 64 * k)
         # A cloud holds its rows twice, so a large one is kept to a small part of the table.
         self._large = max(
@@ -48,13 +50,12 @@ class Starts:
 
     def _embedded(self, points: Points) -> Floats:
         """The numbers first, then counts and levels. A gap is at the mean."""
-        parts = [self._training.family.standardised(points.numbers)]
-        if points.counts.shape[1]:
-            parts.append(np.nan_to_num(2 * np.sqrt(points.counts) - self._roots))
-        for codes, (levels, shares) in zip(points.levels.T, self._common, strict=True):
-            indicators = np.where(codes[:, None] < 0, shares, codes[:, None] == levels)
-            parts.append(indicators * (np.sqrt(2) if len(levels) > 1 else 2))
-        return np.hstack(parts) if len(parts) > 1 else parts[0]
+        numbers = self._training.family.standardised(points.numbers)
+        if not (self._indicators or points.counts.size):
+            return numbers
+        parts = [numbers, np.nan_to_num(2 * np.sqrt(points.counts) - self._roots)]
+        pairs = zip(points.levels.T, self._indicators, strict=True)
+        return np.hstack(parts + [table.take(codes, axis=0) for codes, table in pairs])
 
     def _cloud(self, rows: Array | slice) -> Cloud:
         return Cloud(self._embedded(self._training.points.take(rows)), self._weights[rows])
