@@ -17,7 +17,8 @@ from typing import Any
 import ptheta
 from benchmarks.harness import Row, shown
 from benchmarks.inputs import Input, input_for, settings_of
-from ptheta.api.catalogue import MODELS, model_named, shell_name
+from ptheta.api.catalogue import MODELS
+from ptheta.api.names import model_named, shell_name
 from ptheta.cli.main import run
 
 SIZES = ("small", "large", "tenfold")
@@ -78,7 +79,7 @@ def _in_the_shell(kind: type, given: Input, folder: Path) -> dict[str, Callable]
     options = [*given.options(kind.abilities.supervised), *settings, "--seed=0"]
     sample = ("sample", model, "-n", given.n, "-o", folder / f"new{data.suffix}")
     work = {
-        "fit": command("fit", data, "--model", shell_name(kind), "-o", model, *options),
+        "fit": command("fit", data, "--model", shell_name(kind.__name__), "-o", model, *options),
         "sample": command(*sample),
     }
     for name, value in given.condition("pandas").items():
