@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ptheta.core.arrays import Array
+from ptheta.core.errors import first_line
 
 Class = TypeVar("Class", bound=type)
 
@@ -53,22 +54,30 @@ def to_json(value: Any, arrays: dict[str, Array]) -> Any:
 
 
 def from_json(tree: Any, arrays: dict[str, Array]) -> Any:
-    """The inverse of `to_json`. It builds only classes that were registered."""
+    """The inverse of `to_json`. It builds only classes that were registered.
+
+    A tree that no release wrote raises a ValueError, a TypeError or a LookupError.
+    """
+    try:
+        return _built(tree, arrays)
+    except (ArithmeticError, RecursionError) as error:
+        raise ValueError(first_line(error)) from error
+
+
+def _built(tree: Any, arrays: dict[str, Array]) -> Any:
     match tree:
         case list():
-            return [from_json(item, arrays) for item in tree]
+            return [_built(item, arrays) for item in tree]
         case {"float": text}:
             return float(text)
         case {"array": name}:
             return arrays[name]
         case {"tuple": items}:
-            return tuple(from_json(items, arrays))
+            return tuple(_built(items, arrays))
         case {"set": items}:
-            return frozenset(from_json(items, arrays))
+            return frozenset(_built(items, arrays))
         case {"pairs": pairs}:
-            return dict(from_json(pairs, arrays))
+            return dict(_built(pairs, arrays))
         case {"record": tag, "fields": fields}:
-            return _class_of[tag](
-                **{name: from_json(item, arrays) for name, item in fields.items()}
-            )
+            return _class_of[tag](**{name: _built(item, arrays) for name, item in fields.items()})
     return tree
