@@ -19,6 +19,9 @@ from ptheta.data.text import is_text
 # For each column that has a condition: closed intervals of its values, (m, 2), in order and apart.
 Allowed = dict[int, Floats]
 
+_MOST_MARKS = 20
+_GROUPED = re.compile(r"-?\d{1,2}(,\d{3})+(\.\d+)?")
+
 
 @dataclass(frozen=True)
 class Between:
@@ -72,16 +75,16 @@ def parse_conditions(texts: Iterable[str], schema: Schema) -> dict[Name, list[An
     """Conditions as the shell writes them: `sex=Female`, `age=30..40`, `race=Black,Other`."""
     given: dict[Name, list[Any]] = {}
     for text in texts:
-        splits = [
-            (text[:at], text[at + 1 :]) for at, character in enumerate(text) if character == "="
-        ]
-        if not splits:
+        if not (marks := [at for at, character in enumerate(text) if character == "="]):
             raise ConditionError(
                 f"Write the condition {text!r} as column=value, column=a,b or column=low..high."
             )
-        name, wanted = next(
-            (pair for pair in splits if match_name(pair[0], schema.names) is not None), splits[0]
+        # A name may hold = too.
+        at = next(
+            (at for at in marks[:_MOST_MARKS] if match_name(text[:at], schema.names) is not None),
+            marks[0],
         )
+        name, wanted = text[:at], text[at + 1 :]
         column = schema.columns[find_column(name, schema.names, ConditionError)]
         if column.name in given and (
             ".." in wanted or any(isinstance(option, Between) for option in given[column.name])
@@ -89,9 +92,7 @@ def parse_conditions(texts: Iterable[str], schema: Schema) -> dict[Name, list[An
             raise ConditionError(
                 f"Give the range of {column.name!r} once, as {column.name}=low..high."
             )
-        if isinstance(column, Numbers) and re.fullmatch(
-            r"(-?\d{1,2}(,\d{3})+(\.\d+)?(\.\.)?)+", wanted
-        ):
+        if isinstance(column, Numbers) and any(map(_GROUPED.fullmatch, wanted.split(".."))):
             raise ConditionError(
                 f"{wanted!r} could be one number or a list. Drop thousands marks, or put a space "
                 "after each comma."

@@ -1,11 +1,10 @@
-"""CSV and TSV, and the rows of a worksheet, as columns of text."""
+"""CSV and TSV as columns of text. CleverCSV chooses the separator, and Arrow parses."""
 
 import csv
-import io
 import itertools
 import re
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -13,257 +12,224 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from ptheta.core.errors import DataError, first_line
-from ptheta.core.progress import tell
-from ptheta.data.text import GAP_WORDS
+from ptheta.core.progress import muted
+from ptheta.data.escaping import escaped
+from ptheta.data.sheet import PROBE_ROWS, Sheet, find_header, find_names, has_cells, is_data
 
 _SEPARATORS = ",;\t|"
-_PROBE_CHARACTERS = 2**21
-_PROBE_ROWS = 200
-_NUMBER = r"^[+-]?[\d.,]*([eE][+-]?\d+)? ?[%$€£¥]?$"
-# What would not come back as it is: a spreadsheet formula, a word for a gap, or outer spaces.
-_FRAGILE = rf"^'*([=@+\-\s].*|.*\s|{'|'.join(map(re.escape, GAP_WORDS[1:]))})$"
-
-
-def escaped(text: pa.Array, with_gap_words: bool = True) -> pa.Array:
-    """Text with an apostrophe, the spreadsheets' mark for text, before each cell that needs one."""
-    is_safe = _matches(text, _NUMBER)
-    if not with_gap_words:
-        is_safe = pc.or_(is_safe, pc.is_in(text, pa.array(GAP_WORDS)))
-    elif has_two_letter_codes(text):
-        is_safe = pc.or_(is_safe, pc.equal(text, "NA"))
-    return pc.if_else(
-        pc.and_not(_matches(text, _FRAGILE), is_safe),
-        pc.binary_join_element_wise("'", text, ""),
-        text,
-    )
-
-
-def _matches(text: pa.Array, pattern: str) -> pa.Array:
-    return pc.match_substring_regex(text, f"(?s){pattern}")
-
-
-def has_two_letter_codes(text: pa.Array) -> bool:
-    """Among those, NA is Namibia or North America."""
-    if not pc.any(pc.equal(text, "NA")).as_py():
-        return False
-    others = text.filter(pc.invert(pc.is_in(text, pa.array(GAP_WORDS)))).drop_null().unique()
-    return len(others) > 2 and pc.all(_matches(others, "^[A-Z]{2}$")).as_py()
-
-
-def cleaned(text: pa.Array, with_gap_words: bool = True, has_codes: bool | None = None) -> pa.Array:
-    """Cells as they were meant: trimmed, without `escaped`'s marks, and null for gaps."""
-    trimmed = pc.utf8_trim_whitespace(text)
-    is_gap = pc.is_in(trimmed, pa.array(GAP_WORDS if with_gap_words else [""]))
-    if has_two_letter_codes(trimmed) if has_codes is None else has_codes:
-        is_gap = pc.and_(is_gap, pc.not_equal(trimmed, "NA"))
-    cells = pc.if_else(is_gap, None, trimmed)
-    is_marked = pc.starts_with(text, "'")
-    if not pc.any(is_marked).as_py():
-        return cells
-    rest = pc.utf8_slice_codeunits(text, 1)
-    needs_mark = pc.and_not(_matches(rest, _FRAGILE), _matches(rest, _NUMBER))
-    return pc.if_else(pc.and_(is_marked, needs_mark), rest, cells)
+_NO_SEPARATOR = "\x1f"
+_SAMPLE_CHARACTERS = 2**14
+_LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
+_QUOTED = r'"(?:[^"]++|"")*+"'
 
 
 def header_line(names: Sequence[str], separator: str) -> bytes:
-    if _is_data(names):
+    if is_data(names):
         # Quotes show that these numbers are names.
         return separator.join(f'"{name}"' for name in names).encode() + b"\n"
-    return lines([escaped(pa.array([name])) for name in names], separator)
+    cells = _quoted(escaped(pa.array(names, pa.string())))
+    return (separator.join(cells.to_pylist()) + "\n").encode()
 
 
-def lines(columns: Sequence[pa.Array], separator: str) -> bytes:
-    """Rows of text cells as a file's bytes, quoted only where they must be."""
-    cells = []
-    for text in columns:
-        special = pc.match_substring_regex(text, '["\r\n,;|\t]')
-        if pc.any(special).as_py():
-            text = pc.if_else(
-                special,
-                pc.binary_join_element_wise('"', pc.replace_substring(text, '"', '""'), '"', ""),
-                text,
-            )
-        cells.append(text.fill_null('""' if len(columns) == 1 else ""))
-    rows = pc.binary_join_element_wise(*cells, separator).to_pylist()
-    return "\n".join([*rows, ""]).encode()
+def _quoted(text: pa.Array) -> pa.Array:
+    special = pc.match_substring_regex(text, f'["\r\n\ufeff{_SEPARATORS}{_NO_SEPARATOR}]')
+    if not special.true_count:
+        return text
+    doubled = pc.replace_substring(text, '"', '""')
+    return pc.if_else(special, pc.binary_join_element_wise('"', doubled, '"', ""), text)
 
 
-def find_header(rows: Sequence[Sequence[str]]) -> int:
-    """The index of the first row that is neither blank nor a title."""
-    filled = [[bool(cell.strip()) for cell in row] for row in rows[:_PROBE_ROWS]]
-    widest = max(map(sum, filled), default=0)
-    for index, row in enumerate(filled):
-        stands_apart = index + 1 < len(filled) and not any(filled[index + 1])
-        is_title = (stands_apart and sum(row) <= widest / 2) or (sum(row) == 1 < widest and row[0])
-        # A row straight above numbers is their header, however few names it has.
-        tops_numbers = index + 1 < len(filled) and not stands_apart and _is_data(rows[index + 1])
-        if any(row) and (tops_numbers or not is_title):
-            return index
-    return 0
+def lines(columns: Sequence[pa.Array], are_text: Sequence[bool], separator: str) -> pa.Buffer:
+    """Rows of cells as a file's bytes, quoted only where they must be."""
+    cells = [
+        _quoted(own) if is_text else own for own, is_text in zip(columns, are_text, strict=True)
+    ]
+    rows = pc.binary_join_element_wise(*cells, separator, null_handling="replace")
+    # Quotes show that a row of gaps is a row, and not what a spreadsheet left behind.
+    bare = separator * (len(cells) - 1)
+    if (is_bare := pc.equal(rows, bare)).true_count:
+        rows = pc.if_else(is_bare, f'""{bare}', rows)
+    rows = pc.binary_join_element_wise(rows, "", "\n")
+    return pc.binary_join(pa.ListArray.from_arrays([0, len(rows)], rows), "")[0].as_buffer()
 
 
-def _is_data(cells: Sequence[str]) -> bool:
-    """Whether a first row is numbers. Rising whole ones, such as years or 0, 1, 2, are names."""
-    if not all(re.match(_NUMBER, cell.strip()) and re.search(r"\d", cell) for cell in cells):
-        return False
-    whole = [int(cell) for cell in cells if cell.strip().isdigit()]
-    if len(whole) < len(cells):
-        return True
-    steps = {later - earlier for earlier, later in itertools.pairwise(whole)}
-    is_series = whole[0] == 0 or 1800 <= whole[0] <= 2200 or (len(whole) > 3 and len(steps) == 1)
-    return not (is_series and min(steps, default=1) > 0)
-
-
-def _probe(text: str, separator: str) -> list[list[str]]:
-    reader = csv.reader(
-        io.StringIO(text[:_PROBE_CHARACTERS]), delimiter=separator, skipinitialspace=True
-    )
+def _probe(text: str, separator: str) -> tuple[list[list[str]], list[int]]:
+    """The first rows, and where each starts."""
     rows: list[list[str]] = []
-    try:
-        rows.extend(itertools.islice(reader, _PROBE_ROWS))
-    except csv.Error:
-        return rows or [[""]]  # A cell too long for this reader; the rows before it will do.
-    return rows
+    starts, end = [0], 0
+
+    def feed() -> Iterator[str]:
+        nonlocal end
+        for line in _LINE.finditer(text):
+            end = line.end()
+            yield line[0]
+
+    reader = csv.reader(feed(), delimiter=separator, skipinitialspace=True)
+    # If a cell is too long for this reader, the rows before it will do.
+    with suppress(csv.Error):
+        for row in itertools.islice(reader, PROBE_ROWS):
+            rows.append(row)
+            starts.append(end)
+    return rows or [[""]], starts
 
 
-def _layout(text: str, preferred: str) -> tuple[str, int, int]:
-    """The separator that splits the most rows like the header, the header's index and its width."""
-    best = (0.0, preferred, 0, 1)
-    for separator in preferred + _SEPARATORS:
-        rows = _probe(text, separator)
-        header = find_header(rows)
-        widths = Counter(len(row) for row in rows[header:] if row)
-        width, n_skipped = len(rows[header]), sum(map(any, rows[:header]))
-        merit = widths[width] / (widths.total() + n_skipped) * (width > 1)
-        if merit > best[0]:
-            best = (merit, separator, header, width)
-    if best[0]:
-        return best[1:]
-    return (
-        "\x1f",
-        next(index for index, line in enumerate(text.split("\n", _PROBE_ROWS)) if line.strip()),
-        1,
-    )
+def _separator(text: str, path: object, is_tsv: bool) -> str:
+    sample = text[:_SAMPLE_CHARACTERS].replace("\0", "")
+    present = [mark for mark in _SEPARATORS if mark in sample]
+    if is_tsv and "\t" in present:
+        return "\t"
+    if len(present) < 2:
+        return present[0] if present else _NO_SEPARATOR
+    from clevercsv.consistency import ConsistencyDetector
+    from clevercsv.dialect import SimpleDialect
+
+    dialects = {mark: SimpleDialect(mark, '"', "") for mark in present}
+    scores = ConsistencyDetector().compute_consistency_scores(sample, list(dialects.values()))
+    best = max(present, key=lambda mark: scores[dialects[mark]].Q or 0)
+    if best == ",":
+        # Names such as "Size, m" above decimal commas split as evenly as the true columns do.
+        for other in present[1:]:
+            rows = [row for row in _probe(text, other)[0] if row]
+            is_even = len(rows) > 1 and len(set(map(len, rows))) == 1 and len(rows[0]) > 1
+            if is_even and not any('"' in cell for cell in rows[0]):
+                raise DataError(
+                    f"Both ',' and {other!r} could separate the cells of {path}. Take the one "
+                    "that does not out of the header, or put the cells in quotes."
+                )
+    return best
 
 
-class Sheet(NamedTuple):
-    """Columns of text from the header down."""
+class Dialect(NamedTuple):
+    """`start` is where the header is in the text. With `has_returns`, lines end in CR or CRLF."""
 
-    columns: list[pa.Array]
-    separator: str = ""
-    is_header_quoted: bool = False
-    n_lines_above: int = 0
+    separator: str
+    start: int
+    width: int
+    has_returns: bool
 
+    @classmethod
+    def of(cls, text: str, path: object, is_tsv: bool) -> "Dialect":
+        if not text or text.isspace():
+            raise DataError(f"{path} is empty. It needs a header and at least one row.")
+        separator = _separator(text, path, is_tsv)
+        rows, starts = _probe(text, separator)
+        with muted():
+            is_one_column = _is_one_column(rows, find_header(rows, path), separator)
+        if is_one_column:
+            separator, width = _NO_SEPARATOR, 1
+            header = next((at for at, row in enumerate(rows) if any(row)), 0)
+        else:
+            width = len(rows[header := find_header(rows, path)]) or 1
+        end = starts[min(header + 1, len(starts) - 1)]
+        return cls(separator, starts[header], width, "\r" in text[max(end - 2, 0) : end])
 
-def parse(text: str, path: object, preferred: str) -> Sheet:
-    """Newlines are already "\\n"."""
-    if not text.strip():
-        raise DataError(f"{path} is empty. It needs a header and at least one row.")
-    return _sheet(text, path, *_layout(text, preferred))
-
-
-def _sheet(text: str, path: object, separator: str, header: int, width: int) -> Sheet:
-    ragged = []
-
-    def note_ragged(row: pyarrow.csv.InvalidRow) -> str:
-        ragged.extend([row] if row.text.strip() else [])
-        return "error" if ragged else "skip"
-
-    names = [str(position) for position in range(width)]
-    *titles, body = text.split("\n", header)
-    body = body.rstrip("\n") + "\n"
-    if any(title.strip(separator + " ") for title in titles):
-        tell(f"{path}: the header is taken to be line {header + 1}, and what is above it a title.")
-    if f'{separator} "' in body:
-        body = _without_spaces_before_quotes(body, separator)
-    try:
-        table = pyarrow.csv.read_csv(
-            pa.py_buffer(body.encode()),
-            pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=2**26),
-            pyarrow.csv.ParseOptions(
-                delimiter=separator,
-                newlines_in_values=True,
-                ignore_empty_lines=width > 1,
-                invalid_row_handler=note_ragged,
-            ),
-            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
-        )
-    except pa.ArrowInvalid as error:
-        if not ragged:
-            raise DataError(f"Cannot read {path}: {first_line(error)}.") from error
-        raise DataError(
-            f"{path}, row {ragged[0].number - 1}: {ragged[0].actual_columns} cells "
-            "under a header of "
-            f"{width}, in {ragged[0].text[:60]!r}. Check its separators and quotes."
-        ) from error
-    columns = [column.combine_chunks() for column in table.columns]
-    if body.count('"') % 2 and "\n" in columns[-1][-1].as_py():
-        raise DataError(
-            f"{path}, row {table.num_rows - 1}: a quote is never closed. Close it or remove it."
-        )
-    return Sheet(columns, separator, body.startswith('"'), header)
+    def read(self, text: str, path: object, is_last: bool = True) -> Sheet:
+        """The text is from the header down."""
+        if self.has_returns:
+            text = text.replace("\r\n", "\n").replace("\r", "\n")
+        if is_last:
+            text = _without_blank_foot(text, self.separator)
+        if '"' in text and f'{self.separator} "' in text:
+            text = _without_spaces_before_quotes(text, self.separator)
+        columns = _columns(text, self.separator, self.width, path)
+        if (columns[-1][-1].as_py() or "").endswith("\n") and text.count('"') % 2:
+            raise DataError(
+                f"{path}, row {len(columns[0]) - 1}: a quote is never closed. Close or remove it."
+            )
+        return Sheet(columns, self.separator, text.startswith('"'))
 
 
-def _without_spaces_before_quotes(body: str, separator: str) -> str:
-    mark = re.escape(separator)
+def _is_one_column(rows: list[list[str]], header: int, separator: str) -> bool:
+    """Whether the separator only occurs inside cells, as a decimal comma does."""
+    if len(next(filter(any, rows), [])) > 1:
+        return False
+    widths = [len(row) for row in rows[header:] if any(row)]
+    is_seldom = sum(width > 1 for width in widths) <= max(len(widths) / 2, 1)
+    return is_seldom or (separator == "," and widths[0] == 1 and max(widths) == 2)
+
+
+def _without_blank_foot(text: str, separator: str) -> str:
+    """Spreadsheets save rows of bare separators below a table. The text ends in a line break."""
+    if text.endswith("\n") and text[-2:-1] not in f"\r\n {separator}":
+        return text
+    line = _LINE.match(text, len(text.rstrip(f"\r\n {separator}")))
+    return text[: line.end() if line else None].rstrip("\r\n") + "\n"
+
+
+def _without_spaces_before_quotes(text: str, separator: str) -> str:
     return re.sub(
-        rf'({mark}) *("(?:[^"]|"")*")|^"(?:[^"]|"")*"',
+        rf"({re.escape(separator)}) *({_QUOTED})|^{_QUOTED}",
         lambda found: found[1] + found[2] if found[1] else found[0],
-        body,
+        text,
         flags=re.M,
     )
 
 
-def _names(sheet: Sheet, path: object) -> tuple[dict[str, int], bool]:
-    """Each column's position by its name, and whether the first row gave those."""
-    first = [column[0].as_py() for column in sheet.columns]
-    if _is_data(first) and not sheet.is_header_quoted:
-        tell(f"The first row of {path} is numbers, so it is data. The columns are named 0, 1, ...")
-        return {str(position): position for position in range(len(first))}, False
-    positions = {}
-    for position, column in enumerate(sheet.columns):
-        name = cleaned(column[:1], with_gap_words=False)[0].as_py()
-        if name in positions:
-            raise DataError(f"{path} has two columns named {name!r}. Give each its own name.")
-        if name or _has_cells(column[1:]):
-            positions[name or f"Unnamed: {position}"] = position
-    return positions, True
+def _columns(text: str, separator: str, width: int, path: object) -> list[pa.Array]:
+    """Empty cells are null."""
+    ragged = []
+
+    def note_ragged(row: pyarrow.csv.InvalidRow) -> str:
+        ragged.extend([row] if row.text.strip(f" \t{separator}") else [])
+        return "error" if ragged else "skip"
+
+    names, data = [str(position) for position in range(width)], text.encode()
+    try:
+        table = pyarrow.csv.read_csv(
+            pa.py_buffer(data),
+            # On threads Arrow does not number its rows. A row may not be longer than a block.
+            pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=2**26),
+            pyarrow.csv.ParseOptions(
+                delimiter=separator,
+                newlines_in_values='"' in text,
+                ignore_empty_lines=width > 1,
+                invalid_row_handler=note_ragged,
+            ),
+            pyarrow.csv.ConvertOptions(
+                check_utf8=False,
+                column_types=dict.fromkeys(names, pa.string()),
+                null_values=[""],
+                strings_can_be_null=True,
+            ),
+        )
+    except pa.ArrowInvalid as error:
+        if not ragged:
+            raise DataError(f"Cannot read {path}: {first_line(error)}.") from error
+        row = ragged[0]
+        raise DataError(
+            f"{path}, row {row.number - 1}: {row.actual_columns} cells under a header of {width}, "
+            f"in {row.text[:60]!r}. Check its separators and quotes, and remove titles and notes."
+        ) from error
+    if not table.num_rows:
+        raise DataError(f"{path} is empty. It needs a header and at least one row.")
+    return [own.chunk(0) if own.num_chunks == 1 else own.combine_chunks() for own in table.columns]
 
 
-def _has_cells(column: pa.Array) -> bool:
-    return cleaned(column).null_count < len(column)
-
-
-def named(sheet: Sheet, path: object) -> dict[str, pa.Array]:
-    """The columns under the names in their first row."""
-    positions, has_header = _names(sheet, path)
-    return {name: sheet.columns[at][has_header:] for name, at in positions.items()}
+def parse(text: str, path: object, is_tsv: bool) -> Sheet:
+    dialect = Dialect.of(text, path, is_tsv)
+    return dialect.read(text[dialect.start :], path)
 
 
 class Heading(NamedTuple):
     """What the start of a long file says about all its blocks."""
 
-    separator: str
-    n_lines_above: int
-    width: int
+    dialect: Dialect
     positions: dict[str, int]
     has_header: bool
+    n_lines: int
 
     @classmethod
-    def of(cls, text: str, path: object, preferred: str) -> "Heading":
-        sheet = parse(text, path, preferred)
-        return cls(sheet.separator, sheet.n_lines_above, len(sheet.columns), *_names(sheet, path))
+    def of(cls, text: str, path: object, is_tsv: bool) -> "Heading":
+        dialect = Dialect.of(text, path, is_tsv)
+        positions, has_header = find_names(dialect.read(text[dialect.start :], path), path)
+        return cls(dialect, positions, has_header, text.count("\n", 0, dialect.start) + has_header)
 
-    @property
-    def n_lines(self) -> int:
-        return self.n_lines_above + self.has_header
-
-    def read(self, text: str, path: object, is_first: bool) -> pa.Table:
-        if not is_first:
-            text = self.separator.join("x" * self.width) + "\n" + text
-        sheet = _sheet(text, path, self.separator, self.n_lines_above * is_first, self.width)
+    def read(self, text: str, path: object, is_first: bool, is_last: bool) -> pa.Table:
+        separator, start, width, _ = self.dialect
+        text = text[start:] if is_first else f"{separator.join('x' * width)}\n{text}"
+        sheet = self.dialect.read(text, path, is_last)
         columns = [own[self.has_header or not is_first :] for own in sheet.columns]
-        for at in set(range(self.width)) - set(self.positions.values()):
-            if _has_cells(columns[at]):
+        for at in set(range(width)) - set(self.positions.values()):
+            if has_cells(columns[at]):
                 raise DataError(f"Column {at + 1} of {path} has cells but no name. Name it.")
         return pa.table({name: columns[at] for name, at in self.positions.items()})

@@ -1,11 +1,11 @@
 """Reading tables from files."""
 
 import gzip
-import io
 import json
+import re
 import sys
 import zlib
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,16 +18,28 @@ import pyarrow.compute as pc
 
 from ptheta.core.atomic import STANDARD_STREAM, PathLike
 from ptheta.core.errors import DataError, FileError, PthetaError, first_line
+from ptheta.core.progress import tell
+from ptheta.core.threads import map_items
 from ptheta.data import delimited
-from ptheta.data.delimited import Sheet
+from ptheta.data.escaping import cleaned, has_two_letter_codes
 from ptheta.data.formats import format_of
 from ptheta.data.schema import match_name
+from ptheta.data.sheet import Sheet, find_header, named
 from ptheta.data.storage import Name, from_objects
 from ptheta.data.table import with_named_index
-from ptheta.data.text import Spelling, find_spelling, is_text, plain_text, read_as
+from ptheta.data.text import (
+    PLAIN,
+    Spelling,
+    find_spelling,
+    is_text,
+    plain_numbers,
+    plain_text,
+    read_as,
+)
 
 _DECIMAL_COMMAS = Spelling("number", ".,")
-_MAYBE_THOUSANDS = r"^[+-]?[1-9]\d{0,2}(\.\d{3})+$"
+# Shorter columns are not worth a thread.
+_ROWS_FOR_THREADS = 10_000
 
 
 @dataclass(frozen=True)
@@ -70,12 +82,13 @@ def read_as_wished(path: PathLike, encoding: str, wishes: Wishes) -> Any:
         text = _decoded(path, is_gzipped, encoding)
         if kind == "jsonl":
             return _records(text, path)
-        return _typed(delimited.parse(text, path, "\t" if kind == "tsv" else ","), path, wishes)
+        return _typed(delimited.parse(text, path, kind == "tsv"), path, wishes)
 
 
 def read_text(path: PathLike, encoding: str) -> str:
     with explained(path, "text", encoding):
-        return _decoded(path, str(path).lower().endswith(".gz"), encoding)
+        text = _decoded(path, str(path).lower().endswith(".gz"), encoding)
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def read_lines(path: PathLike, encoding: str) -> list[str]:
@@ -94,7 +107,17 @@ def explained(path: PathLike, kind: str, encoding: str) -> Iterator[None]:
         ) from error
     except OSError as error:
         raise FileError(f"Cannot read {path}: {first_line(error)}.") from error
-    except (ValueError, LookupError, EOFError, zlib.error, pa.ArrowException) as error:
+    except MemoryError as error:
+        raise DataError(f"{path} does not fit in memory. `scan` reads in parts.") from error
+    except (
+        ValueError,
+        LookupError,
+        EOFError,
+        OverflowError,
+        RecursionError,
+        zlib.error,
+        pa.ArrowException,
+    ) as error:
         raise DataError(f"Cannot read {path} as {kind}: {first_line(error)}.") from error
 
 
@@ -107,10 +130,10 @@ def _array(path: PathLike) -> Any:
 def _records(text: str, path: PathLike) -> pd.DataFrame:
     """JSON has its own numbers and truth values, so only dates are found in its text."""
     records = []
-    for number, line in enumerate(text.split("\n"), 1):
+    for number, line in enumerate(re.split("\r\n?|\n", text), 1):
         try:
             records += [{**json.loads(line)}] if line.strip() else []
-        except (ValueError, TypeError) as error:
+        except (ValueError, TypeError, RecursionError) as error:
             raise DataError(
                 f"{path}, line {number} is not a JSON object. Put one on each line."
             ) from error
@@ -132,33 +155,40 @@ def _decoded(path: PathLike, is_gzipped: bool, encoding: str) -> str:
 
 
 def decoded(data: bytes, encoding: str) -> str:
-    text = io.TextIOWrapper(io.BytesIO(data), encoding).read()
-    if "\0" in text:
+    text = data.decode(encoding)
+    # UTF-16 and binary files can pass for UTF-8.
+    if text.count("\0", 0, 100) > text.count("\n", 0, 100) + 1:
         raise UnicodeError
     return text.removeprefix("\ufeff")
 
 
 def _sheet_columns(path: PathLike) -> list[pa.Array]:
-    """The first worksheet that has any cells, as text."""
-    from python_calamine import CalamineError, CalamineWorkbook
+    """Of the first visible worksheet that holds a table, as text. Others may hold notes."""
+    from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
     try:
         with Path(path).open("rb") as file:
             workbook = CalamineWorkbook.from_filelike(file)
-            sheets = (workbook.get_sheet_by_name(name).to_python() for name in workbook.sheet_names)
-            cells = next(filter(None, sheets), [])
+            sheets = [
+                workbook.get_sheet_by_name(own.name, load_merged_cells=False)
+                for own in workbook.sheets_metadata
+                if own.visible == SheetVisibleEnum.Visible
+            ]
     except CalamineError as error:
         raise ValueError(error) from error
-    if not cells:
+    if not (sheets := [own for own in sheets if own.height]):
         raise DataError(f"{path} is empty. It needs a header and at least one row.")
+    sheet = next((own for own in sheets if own.height > 1 and own.width > 1), sheets[0])
+    if len(sheets) > 1:
+        tell(f"{path} has {len(sheets)} sheets. Only {sheet.name!r} is read.")
     rows = [
         [str(cell).removesuffix(".0") if isinstance(cell, float) else str(cell) for cell in row]
-        for row in cells
+        for row in sheet.to_python()
     ]
-    return [
-        pa.array(column, pa.string())
-        for column in zip(*rows[delimited.find_header(rows) :], strict=True)
-    ]
+    while len(rows) > 1 and not any(rows[-1]):
+        rows.pop()
+    columns = zip(*rows[find_header(rows, path) :], strict=True)
+    return [pa.array(column, pa.string()) for column in columns]
 
 
 def _spelt(
@@ -189,96 +219,109 @@ def _kept_as_text(names: list[str], wishes: Wishes) -> set[str]:
     return {name for at, name in enumerate(names) if at in places}
 
 
-def _values(
+def _each(work: Callable[[str], Any], columns: dict[str, pa.Array]) -> dict[str, Any]:
+    """`work(name)` by name."""
+    is_long = any(len(cells) > _ROWS_FOR_THREADS for cells in columns.values())
+    return dict(zip(columns, map_items(work, list(columns), None if is_long else 1), strict=True))
+
+
+def _columns(
     written: dict[str, pa.Array], separator: str, path: PathLike, wishes: Wishes
-) -> Iterator[tuple[str, pa.Array, Spelling]]:
-    """The columns that are to be read as values."""
-    kept, numbers = _kept_as_text(list(written), wishes), None
-    wanted = [
-        name for name in written if name not in kept or (wishes.text is True and separator == ";")
-    ]
-    columns = {name: delimited.cleaned(written[name]) for name in wanted}
-    if separator == ";":
-        numbers = _number_spelling(columns, path)
-    for name, text in columns.items():
-        if not (found := _spelt(text, name, numbers) if name not in kept or numbers else None):
-            continue
-        # Only the whole file tells 1.234 from 1,234, so such cells cannot travel as they are.
-        if (
-            found[1].pattern == ".,"
-            if name in kept
-            else not (wishes.keeps_spellings and found[1].is_personal)
-        ):
-            yield name, *found
+) -> dict[str, tuple[pa.Array, Spelling | None]]:
+    """Each column's cells, with their spelling if they were read as values."""
+    kept = _kept_as_text(list(written), wishes)
+    marks = _number_spelling(
+        {name: own for name, own in written.items() if name not in kept or wishes.text is True},
+        separator,
+        path,
+    )
+
+    def column(name: str) -> tuple[pa.Array, Spelling | None]:
+        if name in kept:
+            # Only the whole file tells 1.234 from 1,234, so such cells cannot travel as they are.
+            found = _spelt(cleaned(written[name]), name, marks) if marks else None
+            if found and found[1].pattern == ".," and wishes.text is True:
+                return plain_text(found[0]), found[1]
+            return cleaned(written[name], not wishes.keeps_gap_words), None
+        if not marks and (numbers := plain_numbers(written[name])) is not None:
+            return numbers, PLAIN
+        found = _spelt(text := cleaned(written[name]), name, marks)
+        is_read = found and not (wishes.keeps_spellings and found[1].is_personal)
+        return found if found and is_read else (text, None)
+
+    return _each(column, written)
+
+
+def _typed(sheet: Sheet, path: PathLike, wishes: Wishes) -> pd.DataFrame:
+    columns = _columns(named(sheet, path), sheet.separator, path, wishes)
+    return _to_frame(pa.table({name: cells for name, (cells, _) in columns.items()}))
 
 
 def types_of(written: dict[str, pa.Array], separator: str, path: PathLike, wishes: Wishes) -> Types:
     """From some of a long file's rows."""
-    spellings = {name: own for name, _, own in _values(written, separator, path, wishes)}
+    columns = _columns(written, separator, path, wishes)
     return Types(
-        spellings, {name for name, text in written.items() if delimited.has_two_letter_codes(text)}
+        {name: spelling for name, (_, spelling) in columns.items() if spelling},
+        {name for name, text in written.items() if has_two_letter_codes(text)},
     )
 
 
 def frame_of_text(written: dict[str, pa.Array], types: Types, wishes: Wishes) -> pd.DataFrame:
     """Of some of a long file's rows."""
-    values = {
-        name: read_as(delimited.cleaned(written[name]), name, own)
-        for name, own in types.spellings.items()
-    }
-    return _frame(written, values, wishes, types.coded)
-
-
-def _typed(sheet: Sheet, path: PathLike, wishes: Wishes) -> pd.DataFrame:
-    written = delimited.named(sheet, path)
-    values = {name: own for name, own, _ in _values(written, sheet.separator, path, wishes)}
-    return _frame(written, values, wishes, None)
-
-
-def _frame(
-    written: dict[str, pa.Array],
-    values: dict[str, pa.Array],
-    wishes: Wishes,
-    coded: set[str] | None,
-) -> pd.DataFrame:
     kept = _kept_as_text(list(written), wishes)
 
     def column(name: str) -> pa.Array:
-        if name in values:
-            return plain_text(values[name]) if name in kept else values[name]
+        spelling = types.spellings.get(name)
+        if spelling == PLAIN and (numbers := plain_numbers(written[name])) is not None:
+            return numbers
+        if spelling:
+            values = read_as(cleaned(written[name]), name, spelling)
+            return plain_text(values) if name in kept else values
         with_gap_words = not (name in kept and wishes.keeps_gap_words)
-        return delimited.cleaned(
-            written[name], with_gap_words, None if coded is None else name in coded
-        )
+        has_codes = None if types.coded is None else name in types.coded
+        return cleaned(written[name], with_gap_words, has_codes)
 
-    return _to_frame(pa.table({name: column(name) for name in written}))
+    return _to_frame(pa.table(_each(column, written)))
 
 
 def frame_of_parquet(table: pa.Table) -> pd.DataFrame:
     return with_named_index(_to_frame(table, dates_as_objects=True))
 
 
-def _number_spelling(columns: dict[str, pa.Array], path: PathLike) -> Spelling | None:
+def _number_spelling(
+    written: dict[str, pa.Array], separator: str, path: PathLike
+) -> Spelling | None:
     """Semicolons suggest decimal commas, under which 1.234 is a whole number."""
-    doubt, has_decimal_points = None, False
-    for name, text in columns.items():
-        cells = text.drop_null()
-        has_commas, dotted = (
-            pc.any(pc.match_substring(cells, ",")).as_py(),
-            cells.filter(pc.match_substring(cells, ".")),
-        )
-        if has_commas and not _DECIMAL_COMMAS.parse(cells).null_count:
-            return _DECIMAL_COMMAS
-        if len(dotted) and pc.all(pc.match_substring_regex(dotted, _MAYBE_THOUSANDS)).as_py():
-            doubt = doubt or f"{path}, column {name!r}: the point in {dotted[0].as_py()!r}"
-        elif len(dotted) and not Spelling("number", ".").parse(cells).null_count:
-            has_decimal_points = True
-    if doubt and not has_decimal_points:
+    if separator == "," or len(written) < 2:
+        return None
+    commas = _each(lambda name: _mark_reading(written[name], ","), written).values()
+    if separator != ";" and "decimal" not in commas:
+        return None
+    points = _each(lambda name: _mark_reading(written[name], "."), written)
+    if "decimal" not in points.values() and separator == ";" and any(commas):
+        return _DECIMAL_COMMAS
+    doubtful = [name for name, own in points.items() if own == "either"]
+    if doubtful and (
+        "decimal" not in points.values() or (separator == ";" and "decimal" in commas)
+    ):
+        cells = written[doubtful[0]]
+        cell = cells.filter(pc.match_substring(cells, "."))[0].as_py()
         raise DataError(
-            f"{doubt} could mark decimals or thousands. Save the file with commas between cells, "
-            "or without thousands marks."
+            f"{path}, column {doubtful[0]!r}: the point in {cell!r} could mark decimals or "
+            "thousands. Save the file with commas between cells, or without thousands marks."
         )
     return None
+
+
+def _mark_reading(text: pa.Array, mark: str) -> str | None:
+    """ "decimal" if the mark must be that in a column of numbers; "either" if it need not."""
+    if not pc.match_substring(text, mark).true_count:
+        return None
+    cells = pc.utf8_trim(cleaned(text).drop_null(), " $€£¥%")
+    decimal, thousands = ((".,",), ",.") if mark == "," else ((".", ",."), ".,")
+    if all(Spelling("number", own).parse(cells).null_count for own in decimal):
+        return None
+    return "decimal" if Spelling("number", thousands).parse(cells).null_count else "either"
 
 
 def _to_frame(table: pa.Table, dates_as_objects: bool = False) -> pd.DataFrame:

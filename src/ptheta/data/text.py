@@ -1,6 +1,7 @@
 """Text that spells numbers, dates, times or truth values."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
 
@@ -18,14 +19,25 @@ _PROBE_ROWS = 2000
 # A column this full of numbers or dates is taken to be meant as such.
 _NEARLY_ALL_ROWS = 0.9
 _NEARLY_ALL_VALUES = 0.8
-_MANY_VALUES = 30
+_MANY_VALUES = 10
+_FEW_STRAYS = 3
 _EXPONENT = r"([eE][+-]?\d+)?"
 _NUMBERS = {
     ".": rf"^[+-]?((\d+\.?\d*|\.\d+){_EXPONENT}|(?i:inf|infinity))$",
     ",.": r"^[+-]?([1-9]\d{0,2}(,\d{3})+|\d+)(\.\d+)?$",
     ".,": rf"^[+-]?([1-9]\d{{0,2}}(\.\d{{3}})+|\d+)(,\d+)?{_EXPONENT}$",
 }
+_PLAIN_NUMBER = re.compile(_NUMBERS["."], re.ASCII)
 _CODE = r"^(0\d+|\+\d{8,}|\d{20,})$"
+# Accountants' negatives, and digits in groups or quotes. They are not read, but are no words.
+_ODD_NUMBER = r"^(\([$€£¥]?[\d.,]+\)|[\d.,]+-|-?\d{1,3}([ ']\d{3})+([.,]\d+)?|'[-\d.,]+'?)$"
+_MONTH = "(jan|feb|m[aä]r|apr|ma[iy]|jun|jul|aug|sep|o[ck]t|nov|de[cz])[a-z]{0,6}"
+_YEAR = r"(19|20)\d\d"
+_ANY_DATE = (
+    rf"(?i)^([a-z]{{2,9}},? )?({_YEAR}[-/. ]+(\d\d?|{_MONTH})[-/. ]+\d\d?"
+    rf"|(\d\d?[-/. ]+\d\d?[-/. ]|\d\d?(st|nd|rd|th)?[-/. ]*{_MONTH}"
+    rf"|{_MONTH}[-/. ]+\d\d?(st|nd|rd|th)?[ ,])[-/., ]*{_YEAR})([ ,T]+\d\d?:\d\d[ -~]{{0,20}})?$"
+)
 _NARROW_SPACES = "[\u00a0\u202f]"
 _DURATION = r"^-?\d+ days?\b"
 _UNIT = re.compile(r"-?([$€£¥] ?)?[-+\d.,\u00a0\u202f]+( ?[$€£¥%])?")
@@ -40,9 +52,18 @@ _DATES = [
     ),
     *("%Y/%m/%d", "%Y.%m.%d", "%Y-%m-%d", "%Y-%m", "%d-%b-%Y", "%d-%b-%y", "%Y年%m月%d日"),
     *("%d %b %Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y", "%b %d %Y", "%B %d %Y"),
+    *("%a, %d %b %Y", "%A, %B %d, %Y", "%b %Y", "%B %Y", "%m/%Y"),
 ]
-# Version numbers such as 1.2.10 look like the dotted forms with a short year.
-_DATES = [date for date in _DATES if not date.endswith(".%y")]
+# Version numbers such as 1.2.10 look like dotted dates with a short year, but are not padded.
+_PADDED = r"^\d\d\.\d\d\.\d\d\b"
+_HOLDS = {
+    "number": "numbers",
+    "iso": "dates",
+    "date": "dates",
+    "time": "times",
+    "duration": "durations",
+    "boolean": "truth values",
+}
 _TIMES = ("%H:%M:%S", "%H:%M", "%H:%M:%S.%f", "%I:%M:%S %p", "%I:%M %p")
 
 
@@ -75,6 +96,7 @@ class Spelling:
         return self._parse_moments(coded.dictionary).take(coded.indices)
 
     def _parse_numbers(self, text: pa.Array) -> pa.Array:
+        text = pc.replace_substring(text, "\u2212", "-")
         for affix in filter(None, (self.prefix, self.suffix)):
             text = pc.replace_substring(text, affix, "", max_replacements=1)
         if self.pattern != ".":
@@ -95,6 +117,7 @@ class Spelling:
             spans = pd.to_timedelta(_only(text, _DURATION).to_pandas(), errors="coerce")
             return pa.array(spans, from_pandas=True).cast(pa.duration("us"), safe=False)
         iso = self.kind == "iso"
+        text = _only(text, _PADDED) if ".%y" in self.pattern else text
         moments = pd.to_datetime(
             (_only(text, _ISO) if iso else text).to_pandas(),
             format="ISO8601" if iso else self.pattern,
@@ -122,6 +145,9 @@ class Spelling:
             if self.prefix
             else text
         )
+
+
+PLAIN = Spelling("number", ".")
 
 
 def is_text(kind: pa.DataType) -> bool:
@@ -160,7 +186,37 @@ def _only(text: pa.Array, pattern: str) -> pa.Array:
 def without_gap_words(text: pa.Array) -> pa.Array:
     """Trimmed text, with null for each way of writing a gap."""
     text = pc.utf8_trim_whitespace(text)
-    return pc.if_else(pc.is_in(text, pa.array(GAP_WORDS, text.type)), None, text)
+    return emptied(text, pc.is_in(text, pa.array(GAP_WORDS, text.type)))
+
+
+def emptied(text: pa.Array, is_gap: pa.Array) -> pa.Array:
+    return pc.if_else(is_gap, None, text) if is_gap.true_count else text
+
+
+def _spread(text: pa.Array, count: int) -> pa.Array:
+    """Cells from all along a column."""
+    if len(text) <= count:
+        return text
+    return text.take(np.arange(count) * (len(text) - 1) // (count - 1))
+
+
+def plain_numbers(text: pa.Array) -> pa.Array | None:
+    """A quick way to the commonest column: numbers as programs write them, and nulls."""
+    examples = [cell for cell in _spread(text, 16).to_pylist() if cell is not None]
+    if not examples or not all(map(_PLAIN_NUMBER.fullmatch, examples)):
+        return None
+    # Arrow's casts also take 007, 0x7 and nan, which are no numbers here.
+    with suppress(pa.ArrowInvalid):
+        if all(cell.lstrip("-").isdigit() for cell in examples):
+            whole = text.cast(pa.int64())
+            return whole if whole.cast(text.type).equals(text) else None
+    with suppress(pa.ArrowInvalid):
+        numbers = text.cast(pa.float64())
+        is_whole = pc.equal(pc.floor(numbers), numbers)
+        has_fractions = is_whole.false_count and not pc.is_nan(numbers).true_count
+        if has_fractions and not (is_whole.true_count and _any(text.filter(is_whole), _CODE)):
+            return numbers
+    return None
 
 
 def _fits_format(example: str, pattern: str) -> bool:
@@ -174,7 +230,7 @@ def _fits_format(example: str, pattern: str) -> bool:
 def _candidates(examples: list[str]) -> list[Spelling]:
     """The spellings that any of a few values could be in."""
     found = []
-    for example in examples:
+    for example in (own.replace("\u2212", "-") for own in examples if len(own) < 400):
         if example.lower() in ("true", "false"):
             found.append(Spelling("boolean"))
         units = _UNIT.fullmatch(example)
@@ -206,41 +262,75 @@ def find_spelling(
 
     Raises where the column is ambiguous, or nearly all values; with `insist`, unless all are.
     """
-    text = without_gap_words(text.cast(pa.string()))
-    known = text.drop_null()
-    if not len(known):
-        return (text.cast(pa.float64()), Spelling("number", ".")) if insist else None
-    probe = known.take(np.linspace(0, len(known) - 1, min(len(known), _PROBE_ROWS)).astype(int))
-    examples = probe.take(np.linspace(0, len(probe) - 1, 7).astype(int)).unique().to_pylist()
-    spellings = _candidates(examples)
+    text = text.cast(pa.string())
+    if preferred in (None, PLAIN) and (numbers := plain_numbers(text)) is not None:
+        return numbers, PLAIN
+    probe = without_gap_words(_spread(text, _PROBE_ROWS)).drop_null()
+    if len(probe) < min(len(text), _PROBE_ROWS) / 10:
+        probe = _spread(without_gap_words(text).drop_null(), _PROBE_ROWS)
+    if not len(probe):
+        return (pa.nulls(len(text), pa.float64()), PLAIN) if insist else None
+    examples = _spread(probe, 7).to_pylist() + _spread(probe.unique(), 7).to_pylist()
+    spellings = _candidates(list(dict.fromkeys(examples)))
+    if not (spellings or insist or any(re.search(_YEAR, own) for own in examples)):
+        return None
     if preferred:
         spellings.sort(key=lambda spelling: replace(spelling, prefix="", suffix="") != preferred)
+    text, hinted = without_gap_words(text), [(own, own.parse(probe)) for own in spellings]
     readings: list[tuple[pa.Array, Spelling]] = []
-    for spelling in spellings:
-        parsed = spelling.parse(probe)
-        # Many different values show a column's kind, however common one stray mark is.
-        is_varied = len(parsed.unique()) > _MANY_VALUES
-        if parsed.null_count > (1 - _NEARLY_ALL_ROWS) * len(probe) and not (insist or is_varied):
+    for spelling, parsed in hinted:
+        if parsed.null_count:
             continue
-        if spelling.kind == "number" and not insist and _any(known, _CODE):
-            return None
+        if spelling.kind == "number" and not insist and _any(text, _CODE):
+            break
         values = spelling.parse(text)
-        is_settled = spelling.pattern == "." or (
-            preferred and spelling.pattern == preferred.pattern
-        )
-        if values.null_count == text.null_count and is_settled:
-            return values, spelling
-        readings.append((values, spelling))
-    readings.sort(key=lambda reading: reading[0].null_count)
-    if readings and readings[0][0].null_count == text.null_count:
+        if values.null_count == text.null_count:
+            if spelling.pattern in (".", preferred and preferred.pattern):
+                return values, spelling
+            readings.append((values, spelling))
+    if readings:
         _refuse_ambiguity(text, name, [values for values, _ in readings])
         return readings[0]
-    values, meant = readings[0] if readings else (pa.nulls(len(text)), Spelling("number"))
-    misfits = pc.and_(text.is_valid(), values.is_null())
-    n_strays = len(text.filter(misfits).unique())
-    if insist or (readings and n_strays <= (1 - _NEARLY_ALL_VALUES) * len(known.unique()) + 1e-9):
-        raise _misfit_error(text, misfits, name, meant, insist)
+    _refuse_misfits(text, probe, hinted, name, insist)
     return None
+
+
+def _refuse_misfits(
+    text: pa.Array,
+    probe: pa.Array,
+    hinted: list[tuple[Spelling, pa.Array]],
+    name: object,
+    insist: bool,
+) -> None:
+    """No one spelling fits all the cells. `hinted` is how each of some read the probe."""
+    best, parsed = min(hinted, key=lambda own: own[1].null_count, default=(None, probe))
+    is_value = pc.match_substring_regex(probe, _ANY_DATE)
+    if best is None or parsed.null_count == len(probe):
+        best = Spelling("iso" if is_value.true_count else "number", ".")
+    elif best.kind == "number":
+        is_value = pc.match_substring_regex(probe, _ODD_NUMBER)
+    for spelling, own in hinted:
+        if _HOLDS[spelling.kind] == _HOLDS[best.kind]:
+            is_value = pc.or_(is_value, own.is_valid())
+    if not insist and (best.kind == "boolean" or not _is_nearly_all(probe, is_value)):
+        return
+    misfits = pc.and_(text.is_valid(), best.parse(text).is_null())
+    if best.kind == "number" and not insist and _any(text, _CODE):
+        # They are all codes, unless most have fractions.
+        if pc.match_substring_regex(probe, r"[.,]\d").true_count <= len(probe) / 2:
+            return
+        misfits = pc.or_(misfits, pc.match_substring_regex(text, _CODE).fill_null(False))
+    raise _misfit_error(text, misfits, name, best, insist)
+
+
+def _is_nearly_all(cells: pa.Array, is_value: pa.Array) -> bool:
+    n_strays, n_values = is_value.false_count, len(cells.filter(is_value).unique())
+    return (
+        is_value.true_count >= _NEARLY_ALL_ROWS * len(cells)
+        or n_strays <= min(_FEW_STRAYS, len(cells) / 4)
+        # Many different values show a column's kind, however common one stray mark is.
+        or n_values >= max(_MANY_VALUES, _NEARLY_ALL_VALUES * len(cells.unique()))
+    )
 
 
 def read_as(text: pa.Array, name: object, spelling: Spelling) -> pa.Array:
@@ -269,9 +359,10 @@ def _misfit_error(
     rows = np.flatnonzero(misfits.to_numpy(zero_copy_only=False))
     cells = ", ".join(f"{text[row].as_py()[:40]!r} in row {row + 1}" for row in rows[:3])
     more = f" and {len(rows) - 3} more" if len(rows) > 3 else ""
-    what = {"number": "numbers", "time": "times"}.get(meant.kind, "dates")
+    what = _HOLDS[meant.kind]
+    example = {"numbers": " (as in -1234.5)", "dates": " (as in 2024-01-31)"}.get(what, "")
     remedy = "" if insist else ", or declare the column categorical"
     return DataError(
         f"Column {name!r} should hold {what}, but has {cells}{more}. Correct or empty those "
-        f"cells{remedy}."
+        f"cells{example}{remedy}."
     )

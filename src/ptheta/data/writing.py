@@ -16,6 +16,7 @@ from ptheta.core.errors import DataError, FileError, first_line
 from ptheta.core.progress import task
 from ptheta.core.threads import row_slices
 from ptheta.data import delimited
+from ptheta.data.escaping import escaped
 from ptheta.data.formats import format_of
 from ptheta.data.parts.on_dask import is_in_parts, parts_of
 from ptheta.data.parts.parts import Spool
@@ -129,8 +130,9 @@ def _matrix(table: Table, columns: list[Any]) -> Array:
 
 def _text_blocks(
     kind: str, names: list[str], columns: list[pa.Array], marks_gap_words: bool
-) -> Iterator[tuple[int, bytes]]:
+) -> Iterator[tuple[int, bytes | pa.Buffer]]:
     separator = "\t" if kind == "tsv" else ","
+    are_text = [is_text(column.type) for column in columns]
     if kind == "jsonl":
         cells = [
             plain_text(column) if pa.types.is_temporal(column.type) else column
@@ -138,7 +140,7 @@ def _text_blocks(
         ]
     else:
         cells = [
-            delimited.escaped(plain_text(column), marks_gap_words)
+            escaped(plain_text(column), marks_gap_words)
             if is_text(column.type)
             else plain_text(column)
             for column in columns
@@ -156,4 +158,4 @@ def _text_blocks(
                 ).encode(),
             )
         else:
-            yield len(block[0]), delimited.lines(block, separator)
+            yield len(block[0]), delimited.lines(block, are_text, separator)

@@ -9,7 +9,7 @@ from ptheta.core.atomic import STANDARD_STREAM, PathLike
 from ptheta.core.errors import DataError, SettingError, listed
 from ptheta.data.documents.corpus import Corpus
 from ptheta.data.formats import ending_of
-from ptheta.data.reading import read, read_lines, read_text
+from ptheta.data.reading import read, read_text
 from ptheta.data.storage import Name
 
 _TEXT_ENDINGS = (".txt", ".text", ".md", ".markdown", ".rst")
@@ -47,7 +47,7 @@ def read_documents(path: PathLike, text: Name, encoding: str) -> tuple[Any, Any]
         texts: Iterator[str] = (read_text(file, encoding) for file in files)
         return texts, [file.relative_to(path).as_posix() for file in files]
     if text is None and is_plain_text(path):
-        return read_lines(path, encoding), None
+        return read_text(path, encoding).rstrip().split("\n"), None
     return read(path, encoding=encoding, text_columns=True), None
 
 
@@ -56,9 +56,13 @@ def read_corpus(
 ) -> Corpus:
     """From a folder of text files, a .txt file with a document on each line, or a table's column.
 
-    The `options` are those of `Corpus`. A folder's file names become its `ids`.
+    The `options` are those of `Corpus`. A folder's file names become its `ids`. Blank lines
+    are skipped, but counted in the `ids`.
     """
     documents, names = read_documents(path, text, encoding)
+    if isinstance(documents, list) and not all(map(str.strip, documents)):
+        names = [at for at, line in enumerate(documents) if line.strip()]
+        documents = [documents[at] for at in names]
     corpus = Corpus(documents, text, **options)
     corpus.ids = names or corpus.ids
     return corpus

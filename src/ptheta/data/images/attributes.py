@@ -49,6 +49,8 @@ def _read(path: Path, encoding: str) -> Any:
 def parse_celeba(lines: Sequence[str], path: object) -> pd.DataFrame:
     """A count, the attributes' names, and then a file name and its values on each line."""
     names, files, rows = lines[1].split(), [], []
+    if not names:
+        raise DataError(f"Line 2 of {path} must hold the attributes' names.")
     for number, line in enumerate(lines[2:], 3):
         if cells := line.split(None, 1):
             try:

@@ -15,12 +15,12 @@ import pyarrow as pa
 
 from ptheta.core.atomic import PathLike
 from ptheta.core.errors import DataError, FileError, listed
-from ptheta.core.progress import muted
 from ptheta.data import delimited, reading
 from ptheta.data.formats import DELIMITED, counting_order, format_of
 from ptheta.data.parts.excerpt import excerpt
-from ptheta.data.parts.parts import Parts, Place
+from ptheta.data.parts.parts import Parts, Place, through
 from ptheta.data.reading import Wishes
+from ptheta.data.sheet import refuse_totals
 from ptheta.data.storage import Name, as_arrow
 
 PART_CELLS = 2**21
@@ -150,36 +150,52 @@ class _Blocks:
 
 
 def _text_piece(
-    load: Callable[[], bytes], encoding: str, heading: delimited.Heading, is_first: bool, path: Path
+    load: Callable[[], bytes], encoding: str, heading: delimited.Heading, path: Path, *ends: bool
 ) -> pa.Table:
-    with reading.explained(path, "csv", encoding), muted():
-        return heading.read(reading.decoded(load(), encoding), path, is_first)
+    with reading.explained(path, "csv", encoding):
+        return heading.read(reading.decoded(load(), encoding), path, *ends)
 
 
 def _text_pieces(
     path: Path, encoding: str, separators: list[str]
-) -> Iterator[tuple[Callable[[], Any], int]]:
+) -> list[tuple[Callable[[], Any], int]]:
     """As for Parquet. The file's separator is added to the list."""
     with _open(path) as file:
         # In UTF-16, a line's end cannot be told from its bytes alone.
         is_cut = "\n\n".encode(encoding).endswith(b"\n\n")
-        block = _block(file) if is_cut else file.read()
-        preferred = "\t" if format_of(path)[0] == "tsv" else ","
-        heading = delimited.Heading.of(reading.decoded(block, encoding), path, preferred)
-        separators.append(heading.separator)
+        block, ending = _block(file) if is_cut else file.read(), []
+        is_tsv = format_of(path)[0] == "tsv"
+        heading = delimited.Heading.of(reading.decoded(block, encoding), path, is_tsv)
+        separators.append(separator := heading.dialect.separator)
         lengths, counts = [], [0]
         while block:
             lengths.append(len(block))
             counts.append(counts[-1] + block.count(b"\n") - heading.n_lines * (len(lengths) == 1))
+            # A few rows alone do not show how the file ends.
+            ending = [*ending[-1:], block] if len(block) < PART_BYTES / 2 else [block]
             block = _block(file)
-    together = _Blocks(path.absolute(), 0, tuple(lengths))
+    together, pieces = _Blocks(path.absolute(), 0, tuple(lengths)), []
     for n, length in enumerate(lengths):
-        alone = _Blocks(path.absolute(), sum(lengths[:n]), (length,))
-        load = partial(
-            _nth,
-            *((together, n, n + 1 == len(lengths)) if format_of(path)[1] else (alone, 0, True)),
+        alone, is_last = (
+            _Blocks(path.absolute(), sum(lengths[:n]), (length,)),
+            n + 1 == len(lengths),
         )
-        yield partial(_text_piece, load, encoding, heading, n == 0, path), counts[n]
+        load = partial(_nth, *((together, n, is_last) if format_of(path)[1] else (alone, 0, True)))
+        pieces.append(partial(_text_piece, load, encoding, heading, path, n == 0, is_last))
+    places = [Place(str(path), count) for count in counts[:-1]]
+    load = partial(b"".join, ending)
+    end = partial(_text_piece, load, encoding, heading, path, len(ending) == len(pieces), True)
+    refuse_totals(
+        _cells(through((), 0, places[-len(ending)], end)),
+        lambda: Parts(pieces, places).map(_cells),
+        separator,
+        path,
+    )
+    return list(zip(pieces, counts, strict=False))
+
+
+def _cells(table: pa.Table) -> list[pa.Array]:
+    return [column.combine_chunks() for column in table.columns]
 
 
 def _folder_columns(path: PathLike, file: Path) -> dict[str, str | None]:
@@ -269,7 +285,8 @@ def scan_as_wished(
         return parts.map(partial(_typed, reading.Types({}, None), wishes))
     sample = excerpt(parts)[0]
     written = {
-        str(name): as_arrow(sample.column(at)).fill_null("") for at, name in enumerate(sample.names)
+        str(name): as_arrow(sample.column(at)).cast(pa.string())
+        for at, name in enumerate(sample.names)
     }
     return parts.map(partial(_typed, reading.types_of(written, separator, path, wishes), wishes))
 
@@ -279,7 +296,5 @@ def _itself(value: Any) -> Any:
 
 
 def _typed(types: reading.Types, wishes: Wishes, table: pa.Table) -> Any:
-    written = dict(
-        zip(table.column_names, (own.combine_chunks() for own in table.columns), strict=True)
-    )
+    written = dict(zip(table.column_names, _cells(table), strict=True))
     return reading.frame_of_text(written, types, wishes)
