@@ -126,3 +126,21 @@ def test_importance_weights_average_to_the_probability_of_the_box():
         upper[0], bank.means[0], bank.covariances[0], lower_limit=lower[0]
     )
     assert np.exp(log_weights).mean() == pytest.approx(expected, rel=0.02)
+
+
+@pytest.mark.parametrize(("d", "k"), [(29, 12), (42, 19)])
+def test_leaving_far_components_early_changes_nothing(d, k):
+    rng = np.random.default_rng(d)
+    near = random_bank(rng, d, k)
+    means = near.means * 9
+    means[1] = means[0] + 0.5
+    bank, log_weights = Normal(means, near.covariances), np.log(rng.dirichlet(np.ones(k)))
+    assert bank._are_far_apart
+    rows = bank.draw(rng.integers(k, size=1101), rng)
+    rows[::50] *= 3
+    joint, weights = bank.score_samples(rows) + log_weights, component_matrix(1, len(rows))[0]
+    weights[: len(rows)] = 1
+    scores = bank.mixture_pass(rows, log_weights, weights, False).log_prob[: len(rows)]
+    np.testing.assert_allclose(scores, np.logaddexp.reduce(joint, axis=1), 1e-12)
+    counts = bank.mixture_pass(rows, log_weights, weights, True).counts
+    np.testing.assert_allclose(counts, np.exp(joint - scores[:, None]).sum(axis=0), 1e-9)

@@ -102,5 +102,5 @@ def aligned_zeros(*shape: int) -> Floats:
     """Zeros that start on a cache line: a vector that straddles two takes twice as long to load."""
     size = math.prod(shape)
     memory = np.zeros(size + _CACHE_LINE // 8)
-    start = -ctypes.addressof(ctypes.c_char.from_buffer(memory)) % _CACHE_LINE // 8
+    start = -ctypes.addressof(ctypes.c_char.from_buffer(memory.data)) % _CACHE_LINE // 8
     return memory[start : start + size].reshape(shape)

@@ -224,8 +224,8 @@ class Encoding:
             np.empty((n, self.n_counts)),
             np.zeros(n),
         )
-        scratch = np.empty(TILE_ROWS, np.intp), np.zeros((6, TILE_ROWS))
-        encode(np.array(values, float), *self._plan, as_points, *scratch, *cells)
+        members, tile = np.empty(TILE_ROWS, np.intp), np.zeros((6, TILE_ROWS))
+        encode(np.array(values, float), *self._plan, as_points, members, tile, *cells)
         return cells
 
     def decode(self, points: Points) -> Values:

@@ -14,12 +14,13 @@ from ptheta.core.arrays import Array, Bools, Floats, Ints
 from ptheta.core.jit import kernel
 from ptheta.core.records import stored
 from ptheta.data.columns import Column, Levels
-from ptheta.data.schema import Schema, Values
+from ptheta.data.schema import Schema, Values, take_rows
 
 _MOST_ROWS = 30_000
 _MOST_DEPTH = 6
 _NUMBER_BINS = 32
 _MOST_BINS = 256
+_MOST_SEEN = 100
 
 
 @stored("gap_split")
@@ -121,8 +122,27 @@ class _Features(NamedTuple):
     unordered: Bools
     weights: Floats
 
+    def before(self, target: int) -> "_Features":
+        """Up to this one. Of very many, the first and the last, so that wide tables stay quick."""
+        half = _MOST_SEEN // 2
+        if target <= _MOST_SEEN:
+            return self._replace(columns=self.columns[: target + 1])
+        kept = np.r_[:half, target - half : target + 1]
+        columns, edges = [self.columns[at] for at in kept], [self.edges[at] for at in kept]
+        return _Features(
+            self.bins.take(kept, axis=1), columns, edges, self.unordered[kept], self.weights
+        )
 
-def fit_gaps(schema: Schema, values: Values, weights: Floats | None) -> Gaps:
+
+def fit_gaps(
+    schema: Schema, values: Values, weights: Floats | None, keeps_blank_rows: bool = False
+) -> Gaps:
+    """A blank row among a table's is a spreadsheet's spacing; among steps it is a missed one."""
+    if not keeps_blank_rows and len(values) > 1 and np.isnan(values[0]).any():
+        is_filled = ~np.logical_and.reduce([np.isnan(own) for own in values])
+        if is_filled.any() and not is_filled.all():
+            values = take_rows(values, is_filled)
+            weights = None if weights is None else weights[is_filled]
     rates = {
         column: float(np.average(gaps, weights=weights))
         for column, own in enumerate(values)
@@ -150,8 +170,9 @@ def fit_gaps(schema: Schema, values: Values, weights: Floats | None) -> Gaps:
     shares = np.ones(len(rows)) if weights is None else weights[rows] / max(1.0, weights.min())
     features = _Features(bins, order, edges, unordered, shares)
     trees: dict[int, Split | float] = {}
-    for column, rate in rates.items():
-        tree = _grow(features, order.index(column), np.arange(len(rows)), _MOST_DEPTH)
+    for target, (column, rate) in enumerate(rates.items(), len(order) - len(rates)):
+        seen = features.before(target)
+        tree = _grow(seen, len(seen.columns) - 1, np.arange(len(rows)), _MOST_DEPTH)
         trees[column] = tree if isinstance(tree, Split) else rate
     return Gaps(trees, rates)
 

@@ -33,6 +33,8 @@ KINDS = ("real", "integer", "count", "binary", "categorical", "date", "constant"
 ColumnTypes = Mapping[Name, str] | str | None
 
 LARGEST_NUMBER = 1e150
+MOST_COLUMNS = 100_000
+MOST_LEVELS = 100_000
 
 _SYNONYMS = {"datetime": "date", "time": "date"}
 _PLAIN_SCALE = Scale()
@@ -63,6 +65,7 @@ def infer_columns(
     tallies: Mapping[Name, Tally],
 ) -> Schema:
     """The schema alone. A numeric column whose tally is given is not read."""
+    _check_width(table)
     declared = declared_kinds(table, column_types)
     context = _Context(weights, not table.is_numeric_array, heaping, tallies)
     columns = []
@@ -77,6 +80,7 @@ def infer_columns(
 
 def real_schema(table: Table, column_types: ColumnTypes) -> Schema:
     """The schema in which every column is any real number, unless it is declared an identifier."""
+    _check_width(table)
     declared = declared_kinds(table, column_types)
     if other := set(declared.values()) - {"real", "identifier"}:
         raise SettingError(
@@ -98,6 +102,14 @@ def real_schema(table: Table, column_types: ColumnTypes) -> Schema:
         else:
             columns.append(Numbers(name, "real", as_floats(held), _PLAIN_SCALE))
     return Schema(tuple(columns), table.container)
+
+
+def _check_width(table: Table) -> None:
+    if len(table.names) > MOST_COLUMNS:
+        raise DataError(
+            f"The table has {len(table.names):,} columns; the most is {MOST_COLUMNS:,}. Each row "
+            "should be one example. Give word counts as a sparse matrix."
+        )
 
 
 def kinds_by_name(table: Table, column_types: ColumnTypes) -> dict[Name, str]:
@@ -314,6 +326,11 @@ def levels_column(
         if reason := privacy.why_levels_identify(name, found, rows):
             return _identifier(name, found, held, reason)
         rare = privacy.rare_levels(found, rows) if is_text(found.type) else rare
+    if (n_kept := len(found) - np.count_nonzero(rare)) > MOST_LEVELS:
+        raise DataError(
+            f"Column {name!r} has {n_kept:,} levels; the most is {MOST_LEVELS:,}. Group them, or "
+            "declare it an identifier."
+        )
     levels = labels(found.filter(pa.array(~rare)) if rare.any() else found)
     if held.categories is not None:
         # A declared category that no row holds could be a name from rows that were filtered out.

@@ -23,14 +23,17 @@ Values = list[Array]
 _FEW_CELLS = 2**16
 
 
+def _loosely(name: Name) -> str:
+    return str(name).strip().casefold()
+
+
 def match_name(name: Name, names: Sequence[Name]) -> int | None:
     """Its position: exactly, or else the only one that is the same but for case and spaces."""
     if not isinstance(name, Hashable):
         raise SettingError(f"Expected the name of a column, not a {type(name).__name__}.")
     if name in names:
         return names.index(name)
-    loose = str(name).strip().casefold()
-    found = [i for i, other in enumerate(names) if str(other).strip().casefold() == loose]
+    found = [at for at, other in enumerate(names) if _loosely(other) == _loosely(name)]
     return found[0] if len(found) == 1 else None
 
 
@@ -85,14 +88,12 @@ class Schema:
         """Where each column is in a table. Identifiers and `optional` ones may be absent."""
         if table.names == self.names:
             return list(range(len(self.names)))
-        positions = [match_name(name, table.names) for name in self.names]
+        exact, own = {name: at for at, name in enumerate(table.names)}, set(self.names)
         # A loose match may not take a column that another name matches exactly.
-        positions = [
-            None
-            if at is not None and table.names[at] != name and table.names[at] in self.names
-            else at
-            for name, at in zip(self.names, positions, strict=True)
-        ]
+        loose: dict[str, int | None] = {}
+        for name, at in exact.items():
+            loose[_loosely(name)] = None if _loosely(name) in loose or name in own else at
+        positions = [exact.get(name, loose.get(_loosely(name))) for name in self.names]
         if table.container == "numpy" or (
             self.container == "numpy" and None in positions and not optional
         ):
@@ -105,7 +106,8 @@ class Schema:
             return list(range(len(self.names)))
         for j, column in enumerate(self.columns):
             if positions[j] is None and j not in optional and not isinstance(column, Identifier):
-                spare = [name for at, name in enumerate(table.names) if at not in positions]
+                taken = set(positions)
+                spare = [name for at, name in enumerate(table.names) if at not in taken]
                 hint = (
                     f" It has {', '.join(map(repr, spare[:3]))} instead; rename it, or add"
                     if spare

@@ -197,7 +197,9 @@ class Normal(Distribution):
         """Whether a third of the columns is usually enough to rule a component out."""
         if self.n_columns < _MANY_COLUMNS or self.n_components < _MANY_COMPONENTS:
             return False
-        distances = ((self.means - np.roll(self.means, 1, axis=0)) ** 2 / self.variances).sum(axis=1)
+        distances = ((self.means - np.roll(self.means, 1, axis=0)) ** 2 / self.variances).sum(
+            axis=1
+        )
         return bool(np.median(distances) > 3 * (self.n_columns + 2 * normal_mixture.LOST))
 
     @cached_property

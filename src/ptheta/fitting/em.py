@@ -7,7 +7,7 @@ from typing import Any, Generic, NamedTuple, Protocol, Self, TypeVar
 
 from sklearn.exceptions import ConvergenceWarning
 
-from ptheta.core.progress import Advance
+from ptheta.core.progress import Advance, is_muted
 from ptheta.core.threads import map_reduce
 from ptheta.distributions.bank import Statistics
 
@@ -70,7 +70,7 @@ class Run(Generic[Parameters]):
         return self.history[-1] if self.history else float("-inf")
 
     def warn_unless_converged(self, model: object, tol: float) -> None:
-        if tol and self.history and not self.converged:
+        if tol and self.history and not self.converged and not is_muted():
             warnings.warn(
                 f"{type(model).__name__} did not converge in {len(self.history)} iterations. Raise "
                 "max_iter or tol.",

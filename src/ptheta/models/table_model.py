@@ -36,7 +36,7 @@ from ptheta.models.contract import Model, or_images
 
 _MOST_REDRAWS = 60
 _GUESSED_AT_ONCE = 2**13
-_MOST_ROWS = 10**10
+_MOST_CELLS = 2**31
 _LEAST_NEURAL_ROWS = 250
 
 
@@ -139,8 +139,8 @@ class TableModel(Model):
         self, n: int | None, given: Any, missing: bool, balance: Name, rng: np.random.Generator
     ) -> Values:
         count = 1 if n is None else check_count("n", n, least=0)
-        if count > _MOST_ROWS:
-            raise SettingError(f"{count:,} rows would not fit in memory. Sample them in batches.")
+        if count * len(self.schema_.columns) > _MOST_CELLS:
+            raise SettingError(f"{count:,} rows would not fit in memory. Use sample_in_parts.")
         allowed = conditions.resolve(given or {}, self.schema_)
         if balance is None or balance is False:
             return self._allowed_values(allowed, count, missing, rng)

@@ -26,10 +26,14 @@ _KEPT_IN_MEMORY = 2**27
 
 
 class Place(NamedTuple):
-    """For messages: what holds a part, and the rows of that which come before it."""
+    """For messages: what holds a part, and the rows of that which come before it.
+
+    `folder` is the one that was scanned, if any.
+    """
 
     name: str
     n_rows_before: int = 0
+    folder: str = ""
 
 
 def renumbered(error: DataError, number: Callable[[int], int]) -> str:

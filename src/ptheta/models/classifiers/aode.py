@@ -25,8 +25,9 @@ from ptheta.distributions.binning import Binning, Restriction
 from ptheta.distributions.categorical import draw_from_tables
 from ptheta.models.binned_conditional import conditional_of
 from ptheta.models.classifiers import in_parts, labels
-from ptheta.models.classifiers.base import Classifier, Examples, Visit
+from ptheta.models.classifiers.base import Classifier, Visit
 from ptheta.models.classifiers.discretising import Intervals
+from ptheta.models.classifiers.examples import Examples
 from ptheta.models.classifiers.pairs import PairTables, pair_counts, table_bytes
 from ptheta.models.conditional import Conditional, Tabulated
 from ptheta.models.contract import Abilities

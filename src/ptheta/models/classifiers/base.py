@@ -3,9 +3,8 @@
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from numbers import Integral
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -14,70 +13,29 @@ from scipy.special import logsumexp
 from sklearn.base import ClassifierMixin
 
 from ptheta.core.arrays import Array, Floats, Ints
-from ptheta.core.errors import DataError, SettingError
-from ptheta.core.progress import tell
-from ptheta.core.settings import check_weights, generator, given_weights
+from ptheta.core.errors import DataError
+from ptheta.core.settings import check_weights, generator
 from ptheta.data.columns import Levels
 from ptheta.data.conditions import Allowed
 from ptheta.data.gaps import Gaps, fit_gaps
-from ptheta.data.inference import ColumnTypes, kinds_by_name
+from ptheta.data.inference import ColumnTypes
 from ptheta.data.parts.excerpt import counted_in_all
 from ptheta.data.parts.on_dask import is_dask, with_columns
-from ptheta.data.parts.parts import Parts
 from ptheta.data.schema import Schema, Values, find_column, take_rows
-from ptheta.data.storage import Name, Raw
+from ptheta.data.storage import Name
 from ptheta.data.table import Table
 from ptheta.distributions.product import Product
 from ptheta.models.classifiers import labels
+from ptheta.models.classifiers.examples import Examples, examples_in
 from ptheta.models.conditional import Conditional
 from ptheta.models.features import Features
 from ptheta.models.in_parts import totals
 from ptheta.models.mixtures.density import MixtureDensity
 from ptheta.models.table_model import TableModel, in_memory, levels_among
 
-_MANY_CLASSES = 50
-
 # Called with some rows and their log p(x, y) as a component matrix, which it may overwrite. The
 # rows' own terms, which no class changes, may be left out.
 Visit = Callable[[slice, Floats], None]
-
-
-class Examples(NamedTuple):
-    """Training data, without its rows of zero weight. `rows` is a table or a sparse matrix.
-
-    The label was the column `position` of X if `is_inside`, and otherwise goes there. If these
-    are an excerpt, `whole` has the examples of each part, and `extent` is their `Whole`.
-    """
-
-    rows: Any
-    kinds: dict[Name, str]
-    label: Levels
-    cells: Raw
-    position: int
-    is_inside: bool
-    weights: Floats | None
-    given_weights: Floats | None
-    whole: Parts | None = None
-    extent: Any = None
-
-    def codes(self) -> Ints:
-        return labels.class_codes(self.label, self.cells)
-
-    def require_labels(self) -> None:
-        if not self.label.levels:
-            raise DataError(f"No row has a label: {self.label.name!r} is NaN or None throughout.")
-        if (n_classes := len(self.label.levels)) > max(_MANY_CLASSES, len(self.cells) / 2):
-            raise DataError(
-                f"The label {self.label.name!r} has {n_classes:,} classes in {len(self.cells):,} "
-                "rows, so a model would only store the rows. Predict a column whose values repeat."
-            )
-
-
-def _examples_of(label: Levels, position: int, part: tuple[Table, Floats | None]) -> Examples:
-    table, weights = part
-    return Examples(
-        table.without(position), {}, label, table.column(position), position, True, weights, weights
-    )
 
 
 @dataclass(frozen=True, repr=False)
@@ -151,52 +109,8 @@ class Classifier(ClassifierMixin, TableModel):
         return table
 
     def _examples(self, X: Any, y: Any, sample_weight: Any) -> Examples:
-        rows = self._rows(X)
-        is_table, extent = isinstance(rows, Table), getattr(rows, "whole", None)
-        n_rows, names = (rows.n_rows, rows.names) if is_table else (rows.shape[0], ())
-        kinds = kinds_by_name(rows, self.column_types) if is_table else {}
-        if y is None or isinstance(y, str | Integral):
-            name = self.target if y is None else y
-            if name is None or not is_table:
-                raise SettingError(
-                    f"{type(self).__name__} requires y to be passed, but the target y is None. "
-                    "Give the labels, or the name of their column."
-                )
-            position = find_column(name, names)
-            given, name = rows.only(position), names[position]
-        elif extent:
-            raise SettingError("With data in parts, y is the name of a column, or a Dask vector.")
-        else:
-            given = labels.label_table(y, n_rows)
-            name = given.names[0] if isinstance(given.names[0], str) else ""
-            name = self.target if isinstance(self.target, str) else name or _free_name(names)
-            position = names.index(name) if name in names else len(names)
-            if name in names:
-                tell(f"Column {name!r} of X has the label's name, so it is not learned from.")
-        if is_inside := position < len(names):
-            rows, kept = rows.without(position), names[:position] + names[position + 1 :]
-            kinds = {
-                new: kinds[old] for old, new in zip(kept, rows.names, strict=True) if old in kinds
-            }
-            if not kept:
-                raise DataError(f"There is no column beside the label, {name!r}, to learn from.")
-        weights = given_weights(sample_weight, n_rows)
-        if weights is not None and not weights.all():
-            counted = np.flatnonzero(weights)
-            rows = Table(rows.take(counted)) if is_table else rows[counted]
-            given, weights = Table(given.take(counted)), weights[counted]
-        label = labels.infer_label(given, name)
-        return Examples(
-            rows,
-            kinds,
-            label,
-            given.column(0),
-            position,
-            is_inside,
-            check_weights(weights, given.n_rows),
-            weights,
-            extent and extent.parts.map(partial(_examples_of, label, position)),
-            extent,
+        return examples_in(
+            self._rows(X), y, sample_weight, self.target, self.column_types, type(self).__name__
         )
 
     def _adopt_label(self, features: Schema, examples: Examples, counts: Floats) -> None:
@@ -433,7 +347,3 @@ def odds_between(log_joint: Floats, first: Ints, second: Ints) -> Floats:
 def _normalised(log_joint: Floats) -> Floats:
     shifted = log_joint - log_joint.max(axis=0)
     return shifted - logsumexp(shifted, axis=0)
-
-
-def _free_name(names: Sequence[Name]) -> str:
-    return next(name for i in range(len(names) + 1) if (name := "label" + "_" * i) not in names)

@@ -124,6 +124,15 @@ class NaiveColumns(Naive):
 
     def with_label(self, position: int, label: Levels) -> tuple[Encoding, Product]:
         """The same over a table that also has the label, which each component fixes."""
+        if (position, label) not in self._joints:
+            self._joints[position, label] = self._joint(position, label)
+        return self._joints[position, label]
+
+    @cached_property
+    def _joints(self) -> dict[tuple[int, Levels], tuple[Encoding, Product]]:
+        return {}
+
+    def _joint(self, position: int, label: Levels) -> tuple[Encoding, Product]:
         encoding, bank, k = self.encoding, self.bank, self.n_classes
         warps = {j + (j >= position): warp for j, warp in encoding.warps.items()}
         joint = Encoding(encoding.schema.inserted(position, label), warps)

@@ -7,9 +7,9 @@ import numpy as np
 from ptheta.core.arrays import Floats, Ints
 from ptheta.data.schema import Schema
 from ptheta.models.classifiers import labels, word_tables
-from ptheta.models.classifiers.base import Examples
 from ptheta.models.classifiers.columns import NaiveColumns
 from ptheta.models.classifiers.discretising import Intervals
+from ptheta.models.classifiers.examples import Examples
 from ptheta.models.classifiers.naive import Lesson, Naive
 from ptheta.models.classifiers.pairs import pair_counts
 from ptheta.models.features import Features

@@ -18,7 +18,8 @@ from ptheta.data.storage import Name
 from ptheta.data.table import Table
 from ptheta.distributions.bank import component_matrix
 from ptheta.models.classifiers import in_parts, labels
-from ptheta.models.classifiers.base import Examples, OverJoint, Visit
+from ptheta.models.classifiers.base import OverJoint, Visit
+from ptheta.models.classifiers.examples import Examples
 from ptheta.models.contract import Abilities, Saved
 from ptheta.models.mixtures.mixture import Mixture
 from ptheta.models.table_model import TableModel

@@ -11,8 +11,8 @@ from ptheta.data.inference import tell_what_is_left_out
 from ptheta.data.storage import Storage
 from ptheta.data.text import is_text
 from ptheta.models.classifiers import growing
-from ptheta.models.classifiers.base import Examples
 from ptheta.models.classifiers.columns import NaiveColumns
+from ptheta.models.classifiers.examples import Examples
 from ptheta.models.classifiers.ledgers import MOST_ENTRIES, Ledger
 from ptheta.models.classifiers.naive import Naive
 from ptheta.models.features import Features, Revision

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 import scipy.sparse
-from scipy import stats
 from scipy.special import gammaln
 
 from ptheta.core.arrays import Array, Floats, Ints
@@ -200,7 +199,7 @@ class NaiveWords(Naive):
                 for rows in row_slices(len(classes), 1 + _DRAWN_CELLS // self.n_words)
             ]
             return scipy.sparse.vstack(blocks, "csr", np.int64)
-        lengths = stats.nbinom.rvs(*self._length, size=len(classes), random_state=rng)
+        lengths = rng.negative_binomial(*self._length, size=len(classes))
         rows = np.repeat(np.arange(len(classes)), lengths)
         words = draw_from_tables(np.ascontiguousarray(self.probabilities.T), classes[rows], rng)
         entries = np.ones(len(rows), np.int64), (rows, words)

@@ -27,13 +27,13 @@ from ptheta.data.warp import Warp
 from ptheta.distributions.covariance import COVARIANCE_TYPES, CovariancePrior, variance_floor
 from ptheta.distributions.normal import Normal
 from ptheta.distributions.product import Product
-from ptheta.fitting import sizing
 from ptheta.fitting.em import Run
 from ptheta.fitting.spread import Spread
 from ptheta.fitting.stepwise import remembered
 from ptheta.models.contract import Abilities, or_images
 from ptheta.models.mixtures.base import Clustering, Result, check_size
 from ptheta.models.mixtures.density import MixtureDensity, rows_per_chunk
+from ptheta.models.mixtures.gaussian_starts import best_by_bic, given_start
 from ptheta.models.mixtures.in_parts import spread_of
 from ptheta.models.mixtures.real_matrix import describe_columns, real_matrix
 from ptheta.models.mixtures.search import Search
@@ -41,8 +41,6 @@ from ptheta.models.mixtures.starts import METHODS
 from ptheta.models.mixtures.training import Family, Training
 
 _IDENTITY = Warp()
-_MOST_COMPONENTS = 128
-_ROWS_FOR_SIZING = 50_000
 _DEFAULT_STARTS = 2
 
 
@@ -243,39 +241,17 @@ class GaussianMixture(Clustering):
             return (
                 search.best_start(training, size, rng)
                 if size
-                else _best_by_bic(training, search, rng)
+                else best_by_bic(training, search, rng)
             )
-        family = training.family
-        shape = (size or len(np.atleast_1d(given[0])), len(family.centre))
-        if self.means_init is None:
-            density = (
-                Search(0, 0.0, 1, search.method).best_start(training, shape[0], rng).parameters
-            )
-        else:
-            means = np.array(self.means_init, dtype=float)
-            if means.shape != shape or not np.isfinite(means).all():
-                raise SettingError(
-                    f"means_init must hold finite numbers of shape {shape}, not {means.shape}."
-                )
-            density = (
-                family.blank(means)
-                if len(given) == 3
-                else search.start_around(training, means, rng)
-            )
-        normal, weights = density.bank.numbers, density.weights
-        assert normal
-        if self.means_init is not None:
-            normal = replace(normal, means=means)
-        if self.precisions_init is not None:
-            inverse = replace(normal, covariances=np.asarray(self.precisions_init)).check()
-            normal = replace(normal, covariances=inverse.precisions)
-        if self.weights_init is not None:
-            weights = settings.check_probabilities("weights_init", self.weights_init)
-            if weights.shape != shape[:1]:
-                raise SettingError(
-                    f"weights_init must have shape {shape[:1]}, not {weights.shape}."
-                )
-        return Run(MixtureDensity(weights, Product(None, normal, None)))
+        return given_start(
+            training,
+            size or len(np.atleast_1d(given[0])),
+            search,
+            rng,
+            self.weights_init,
+            self.means_init,
+            self.precisions_init,
+        )
 
     def _print_history(self) -> None:
         if self.verbose:
@@ -406,29 +382,3 @@ def _encoding(schema: Schema, density: MixtureDensity) -> Encoding:
     )
     warps = {j: _IDENTITY for j, column in enumerate(columns) if isinstance(column, Numbers)}
     return Encoding(Schema(columns, schema.container), warps)
-
-
-def _best_by_bic(
-    training: Training, search: Search, rng: np.random.Generator
-) -> Run[MixtureDensity]:
-    sample = training
-    if training.n_rows > _ROWS_FOR_SIZING:
-        sample = training.take(
-            np.sort(rng.choice(training.n_rows, _ROWS_FOR_SIZING, replace=False))
-        )
-    # Large weights on few rows are no evidence for more components.
-    weight, fits = min(sample.total_weight, sample.n_rows), {}
-    with task("Choosing the number of components") as advance:
-
-        def merit(size: int) -> float:
-            fits[size] = run = search.rough(n_starts=3).fit(sample, size, rng)
-            advance(1)
-            return run.log_likelihood - run.parameters.n_parameters * np.log(max(weight, 2)) / (
-                2 * weight
-            )
-
-        largest = min(_MOST_COMPONENTS, sample.n_rows // 2)
-        merits = sizing.refine(
-            merit, sizing.climb(merit, largest, ratio=1.3, patience=lambda size: 3)
-        )
-    return Run(fits[sizing.best_size(merits)].parameters)

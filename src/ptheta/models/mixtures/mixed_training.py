@@ -151,6 +151,7 @@ class _Trials:
         return sizing.mean_and_error(self.scores[size], self.weights)[0]
 
     def smallest_good_size(self, largest: int) -> int:
+        largest = max(1, min(largest, self._training[0].family.most_components))
         best = sizing.best_size(
             sizing.climb(self.merit, largest, 1.45, lambda size: 2 if size < 24 else 1)
         )

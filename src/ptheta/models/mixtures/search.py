@@ -68,6 +68,7 @@ class Search:
     def best_start(
         self, training: Training, k: int, rng: np.random.Generator
     ) -> Run[MixtureDensity]:
+        training.family.check_size(k)
         if k == 1:
             return Run(training.family.blank(training.family.centre[None]))
         sample = self._sample(training, k, rng)

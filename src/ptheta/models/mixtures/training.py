@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from ptheta.core.arrays import Array, Floats, Ints
+from ptheta.core.errors import SettingError
 from ptheta.core.threads import map_items, map_reduce, row_slices
 from ptheta.data.encoding import Points
 from ptheta.distributions.bank import Statistics, component_matrix
@@ -18,6 +19,7 @@ from ptheta.fitting.em import Threads
 from ptheta.models.mixtures.density import Chunk, MixtureDensity, rows_per_chunk
 
 _BLOCK_CELLS = 2**15
+_MOST_PARAMETERS = 100_000_000
 
 
 @dataclass(frozen=True)
@@ -35,9 +37,26 @@ class Family:
     n_counts: int = 0
     smoothing: float = 0.0
 
+    @property
+    def most_components(self) -> int:
+        """So many that their parameters are within the limit."""
+        d = len(self.centre)
+        each = d * (d if self.covariance_type in CORRELATED else 2) + sum(self.sizes)
+        return _MOST_PARAMETERS // max(each + self.n_counts, 1)
+
+    def check_size(self, k: int) -> None:
+        if k > self.most_components:
+            is_correlated = self.covariance_type in CORRELATED
+            raise SettingError(
+                f"{k:,} component(s) over {len(self.centre):,} numeric columns and "
+                f"{sum(self.sizes):,} levels would hold more than {_MOST_PARAMETERS:,} numbers. "
+                + ('Use covariance_type="diag", or ' if is_correlated else "Use ")
+                + "fewer components or columns."
+            )
+
     def blank(self, means: Floats) -> MixtureDensity:
         """Equal components at these means, about which the first moments are taken."""
-        k = len(means)
+        self.check_size(k := len(means))
         bank = Product(
             Categorical.flat(k, self.sizes, self.smoothing) if self.sizes else None,
             Normal.around(means, self.variances, self.covariance_type, self.prior)

@@ -126,7 +126,7 @@ class SequenceModel(Model):
         )
         self.lengths_ = whole.lengths if whole else length_quantiles(sequences.lengths, weights)
         self.schema_, self.form_ = schema, sequences.form
-        self.gaps_ = fit_gaps(schema, steps.values, steps.step_weights())
+        self.gaps_ = fit_gaps(schema, steps.values, steps.step_weights(), keeps_blank_rows=True)
         return self
 
     def _labels(self, sequences: Sequences, y: Any, whole: WholeSequences | None) -> Any:
