@@ -13,13 +13,26 @@ import pandas as pd
 from ptheta.core.errors import DataError, SettingError
 from ptheta.core.optional import require_dask
 from ptheta.data.parts.parts import Parts, Place, Result, Stage, through
+from ptheta.data.table import Table
 
 _MERGED_AT_ONCE = 8
 _FETCHED_AT_ONCE = 8
+_NO_PARTITIONS = "Give a Dask frame, array or bag, not a single delayed value."
+_UNLIKE_PARTITIONS = (
+    "Labels and weights must have the same rows in each partition as the data. Make them columns "
+    "of it, and give their names."
+)
 
 
 def is_dask(data: Any) -> bool:
-    return hasattr(type(data), "__dask_graph__")
+    if not hasattr(type(data), "__dask_graph__"):
+        return False
+    from dask.delayed import Delayed
+
+    # It answers to any name with another delayed value, so nothing more can be asked of it.
+    if isinstance(data, Delayed):
+        raise DataError(_NO_PARTITIONS)
+    return True
 
 
 def is_in_parts(data: Any) -> bool:
@@ -43,8 +56,10 @@ class Boxed:
 
 def _weighed(part: Any) -> Boxed:
     """So that the scheduler moves work to the part, and not the part to the work."""
+    import cloudpickle
+
     buffers: list[pickle.PickleBuffer] = []
-    size = len(pickle.dumps(part, 5, buffer_callback=buffers.append))
+    size = len(cloudpickle.dumps(part, 5, buffer_callback=buffers.append))
     return Boxed(part, size + sum(memoryview(buffer).nbytes for buffer in buffers))
 
 
@@ -180,8 +195,8 @@ def parts_of(data: Any) -> Parts:
     """Of a Dask frame, series, array or bag; or `Parts` as they are."""
     if isinstance(data, Parts):
         return data
-    if not hasattr(data, "to_delayed"):
-        raise DataError("Give a Dask frame, array or bag, not a delayed value.")
+    if not hasattr(data, "npartitions") or getattr(data, "ndim", None) == 0:
+        raise DataError(_NO_PARTITIONS)
     if hasattr(data, "numblocks") and max(data.numblocks[1:], default=1) > 1:
         data = data.rechunk(dict.fromkeys(range(1, data.ndim), -1))
     pieces = data.to_delayed()
@@ -190,13 +205,53 @@ def parts_of(data: Any) -> Parts:
     return DaskParts(pieces, [Place(f"partition {at}") for at in range(len(pieces))], stages)
 
 
-def with_columns(data: Any, columns: dict[str, Any]) -> tuple[Any, Sequence[Any]]:
-    """A Dask frame or array with Dask vectors as more columns, and the names that those get."""
-    if not all(map(is_dask, (data, *columns.values()))):
-        raise SettingError("With data in parts, give labels and weights as the names of columns.")
-    if hasattr(data, "columns"):
-        return data.assign(**columns), list(columns)
-    import dask.array
+def _beside(name: Boxed, part: Any, cells: Any) -> Any:
+    table = Table.of(part)
+    if len(cells) != table.n_rows:
+        raise DataError(_UNLIKE_PARTITIONS)
+    if table.container == "pandas":
+        frame = table.source.copy(deep=False)
+        frame[name.content] = cells.array if isinstance(cells, pd.Series) else cells
+        return frame
+    return table.inserted(len(table.names), name.content, np.ravel(cells)).source
 
-    wider = dask.array.concatenate([data, *(own[:, None] for own in columns.values())], axis=1)
-    return wider, range(data.shape[1], wider.shape[1])
+
+def _split_like(data: Any, vector: Any) -> Any:
+    if hasattr(vector, "chunks") and hasattr(data, "chunks"):
+        is_known = not np.isnan([data.shape[0], vector.shape[0]]).any()
+        return (
+            vector.rechunk({0: data.chunks[0]}) if is_known and len(data) == len(vector) else vector
+        )
+    are_known = all(getattr(own, "known_divisions", False) for own in (data, vector))
+    if are_known and data.npartitions != vector.npartitions:
+        return vector.repartition(divisions=data.divisions, force=True)
+    return vector
+
+
+def _next_position(part: Any) -> int | None:
+    """Where an array would have one more column."""
+    return part.shape[1] if isinstance(part, np.ndarray) else None
+
+
+def with_columns(data: Any, columns: dict[str, Any]) -> tuple[Any, Sequence[Any]]:
+    """A Dask table with Dask vectors as more columns, and the names that those get.
+
+    Rows are matched by position, as in memory. Dask's own `assign` would match them by index.
+    """
+    if not (is_dask(data) or isinstance(data, DaskParts)) or not all(
+        map(is_dask, columns.values())
+    ):
+        raise SettingError("With data in parts, give labels and weights as the names of columns.")
+    import dask
+
+    parts = parts_of(data)
+    assert isinstance(parts, DaskParts)
+    tasks, beside = parts._tasks(), dask.delayed(_beside, pure=False)
+    width = dask.delayed(_next_position, pure=False)(tasks[0]).compute()
+    for name, vector in columns.items():
+        pieces = parts_of(_split_like(data, vector)).pieces
+        if len(pieces) != len(tasks):
+            raise DataError(_UNLIKE_PARTITIONS)
+        tasks = [beside(given(name), *pair) for pair in zip(tasks, pieces, strict=True)]
+    names = list(columns) if width is None else range(width, width + len(columns))
+    return DaskParts(tasks, parts.places), names
