@@ -17,6 +17,7 @@ from benchmarks import (
     images,
     scale,
     sequences,
+    shell,
     synthetic,
     tables,
     text,
@@ -27,6 +28,7 @@ from ptheta.core.threads import thread_count
 SUITES = gaussian.SUITES | tables.SUITES | synthetic.SUITES | deep.SUITES | digits.SUITES
 SUITES |= classifiers.SUITES | sequences.SUITES | text.SUITES | images.SUITES | scale.SUITES
 SUITES |= everywhere.SUITES
+SUITES |= shell.SUITES
 
 
 def main() -> int:

@@ -1,9 +1,5 @@
-"""Mixture beside StepMix, and the shell's default fit, on real tables."""
+"""Mixture beside StepMix, on real tables."""
 
-import subprocess
-import sys
-import tempfile
-import time
 from collections.abc import Iterator
 from itertools import product
 from pathlib import Path
@@ -14,7 +10,7 @@ from stepmix.stepmix import StepMix
 from stepmix.utils import get_mixed_descriptor
 
 import ptheta
-from benchmarks.harness import Row, race, shown
+from benchmarks.harness import Row, race
 
 
 def stepmix(data: Path | None) -> Iterator[Row]:
@@ -51,30 +47,4 @@ def stepmix(data: Path | None) -> Iterator[Row]:
         )
 
 
-def shell(data: Path | None) -> Iterator[Row]:
-    files = (
-        "adult/train",
-        "credit_default/train",
-        "online_shoppers/train",
-        "penguins/penguins_raw",
-    )
-    for name in files if data else ():
-        with tempfile.TemporaryDirectory() as folder:
-            command = [
-                sys.executable,
-                "-m",
-                "ptheta",
-                "fit",
-                f"{data}/tables/{name}.csv.gz",
-                "-o",
-                f"{folder}/model",
-            ]
-            started = time.perf_counter()
-            subprocess.run(command, check=True, capture_output=True)
-            seconds = time.perf_counter() - started
-        yield Row(
-            f"`ptheta fit`, whole process, {name}", shown(seconds), target="60 s", met=seconds < 60
-        )
-
-
-SUITES = {"stepmix": stepmix, "shell": shell}
+SUITES = {"stepmix": stepmix}

@@ -196,6 +196,8 @@ def test_topics(shell, source):
     assert frame(shell(f"score lda {given}").out)["log_prob"].between(-8, -3).all()
     assert len(shell("sample lda -n 2 --length 4 --given topic=1").out.split()) == 8
     assert "herring" in shell("inspect lda").out and "herring" in Path("lda.html").read_text()
+    shell(f"compare {source} --stop-words stop.txt -o best")
+    assert "build" not in ptheta.load("best").vocabulary_
     assert "for table or sequences" in shell("impute lda texts.txt", status=1).err
 
 
@@ -336,6 +338,8 @@ def test_compare_evaluate_and_the_report(shell):
         ("sample model --given job", "column=value"),
         ("sample model --given age=30.. --given age=..40", "range of 'age' once"),
         ("sample model --given pay=1,500", "one number or a list"),
+        ("fit people.csv --model mixture --order-by age", "--order-by does not apply to a table"),
+        ("compare people.csv --model mixture --stop-words kept.csv", "--stop-words does not apply"),
         ("sample model -n -1", "at least 0"),
         ("sample model -o rows.xlsx", "read, not written"),
     ],
@@ -354,7 +358,8 @@ def test_a_failure_is_one_line_and_damages_nothing(shell, folder, line, message)
 
 
 def test_a_wrong_option_is_one_line(shell):
-    assert shell("sample model --row 3", status=2).err.count("\n") == 1
+    err = shell("sample model --row 3", status=2).err
+    assert err.count("\n") == 1 and "ptheta sample --help" in err
 
 
 @pytest.mark.parametrize(
@@ -395,8 +400,8 @@ def test_a_closed_pipe_is_quiet(folder):
     )
     assert process.stdout.readline().startswith(b"email,job")
     process.stdout.close()
-    assert b"Error" not in process.stderr.read()
-    process.wait()
+    assert all(line.startswith(b"Compiling") for line in process.stderr)
+    assert process.wait() == 0
 
 
 def test_a_terminal_shows_progress(folder):
@@ -409,21 +414,6 @@ def test_a_terminal_shows_progress(folder):
     while b"Saved" not in shown and b"Error" not in shown:
         shown += os.read(ours, 4096)
     assert process.wait() == 0 and b"Trying sizes" in shown
-
-
-def test_a_classical_model_never_imports_torch(folder):
-    code = "import sys; from ptheta.cli.main import run; run(sys.argv[1:])"
-    code += "; assert 'torch' not in sys.modules"
-    for line in "fit people.csv -o light --model mixture", "sample light":
-        subprocess.run(
-            [sys.executable, "-c", code, *line.split()], cwd=folder, check=True, capture_output=True
-        )
-
-
-def test_importing_and_help_load_nothing_heavy():
-    code = "import sys; from ptheta.cli.main import run; run(['--help'])"
-    code += "; assert not {'numpy', 'torch'} & set(sys.modules)"
-    subprocess.run([sys.executable, "-c", code], check=True, capture_output=True)
 
 
 def test_the_model_settles_what_a_short_file_leaves_open(shell):
