@@ -1,5 +1,6 @@
 """k-means, as a start for EM."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,9 @@ from ptheta.distributions.kernels.normal_dense import to_tiles
 from ptheta.fitting.kmeans_kernels import add_by_label, nearest_centres, squared_distances
 
 _MOST_LLOYD_STEPS = 15
+
+# The points' labels; and for each label, their weighted sum and their weight.
+Assignment = tuple[Ints, Floats, Floats]
 
 
 class Cut(NamedTuple):
@@ -78,25 +82,29 @@ class Cloud:
                 centres[moved], distances[moved] = trials[trial], reach[trial]
         return centres
 
-    def means(self, labels: Ints, fallback: Floats) -> Floats:
-        """The mean of each label's points; `fallback` for a label with none."""
-        k, sums = len(fallback), np.zeros_like(fallback)
+    def assigned(self, centres: Floats) -> Assignment:
+        labels, sums = self.labels(centres), np.zeros_like(centres)
         add_by_label(self.points, self.weights, labels, sums)
-        totals = np.bincount(labels, self.weights, k)[:, None]
-        return np.divide(sums, totals, out=fallback.copy(), where=totals > 0)
+        return labels, sums, np.bincount(labels, self.weights, len(centres))
 
     def kmeans(self, k: int, rng: np.random.Generator) -> Floats:
         return self.settled(self.swapped(self.seeds(k, rng), rng))
 
     def settled(self, centres: Floats) -> Floats:
-        """Lloyd's steps, until hardly any point changes its centre."""
-        labels = np.full(len(self.points), -1)
-        for _ in range(_MOST_LLOYD_STEPS):
-            previous, labels = labels, self.labels(centres)
-            if np.count_nonzero(labels != previous) <= len(labels) // 200:
-                break
-            centres = self.means(labels, centres)
-        return centres
+        return lloyd(lambda centres: [self.assigned(centres)], centres, _MOST_LLOYD_STEPS)
+
+
+def lloyd(assign: Callable[[Floats], list[Assignment]], centres: Floats, most_steps: int) -> Floats:
+    """Lloyd's steps, until hardly any point changes its centre. `assign` covers every block."""
+    previous: Ints | int = -1
+    for _ in range(most_steps):
+        blocks, sums, weights = zip(*assign(centres), strict=True)
+        labels, totals = np.concatenate(blocks), sum(weights)[:, None]
+        if np.count_nonzero(labels != previous) <= len(labels) // 200:
+            break
+        previous = labels
+        centres = np.divide(sum(sums), totals, out=centres.copy(), where=totals > 0)
+    return centres
 
 
 def cut(points: Floats, weights: Floats) -> Cut:

@@ -42,6 +42,7 @@ from ptheta.models.mixtures.training import Family, Training
 
 _IDENTITY = Warp()
 _DEFAULT_STARTS = 2
+_NOISE_SHARE = 0.0003
 
 
 class GaussianMixture(Clustering):
@@ -55,7 +56,8 @@ class GaussianMixture(Clustering):
       is added to every variance, as in scikit-learn.
     - `n_init="auto"` races several starts; one, if `tol` is 0.
     - `tol` and `max_iter` of "auto" are 1e-4 and 1000; or scikit-learn's 1e-3 and 100 from a start
-      that was given. `tol=0` runs all of `max_iter`.
+      that was given. `tol` grows where the parameters near the rows in number.
+      `tol=0` runs all of `max_iter`.
 
     `checkpoint` is a file to keep the state of EM in, and to resume from if it is there.
 
@@ -208,6 +210,7 @@ class GaussianMixture(Clustering):
             tol,
             n_starts,
             settings.check_choice("init_params", self.init_params, METHODS),
+            noise_share=_NOISE_SHARE * (self.tol == "auto" and not is_start_given),
             n_moves=8 * (self.n_init == "auto" and tol > 0),
         )
 

@@ -5,7 +5,7 @@ import numpy as np
 from ptheta.core.arrays import Array, Floats, Ints
 from ptheta.core.threads import map_items
 from ptheta.data.encoding import Points
-from ptheta.fitting.kmeans import Cloud, cut
+from ptheta.fitting.kmeans import Assignment, Cloud, cut, lloyd
 from ptheta.models.mixtures.density import MixtureDensity
 from ptheta.models.mixtures.training import Training
 
@@ -14,6 +14,7 @@ METHODS = ("kmeans", "k-means++", "random", "random_from_data")
 _LEAST_CLOUD = 1024
 _CLOUD_CELLS = 2**17
 _LEVELS_EMBEDDED = 24
+_MANY_COLUMNS = 24
 _SPLITS_TRIED = 2
 # Nats that each of a component's rows would lose without it.
 _CLEARLY_NEEDED = 4
@@ -78,10 +79,26 @@ class Starts:
         cloud = self._some(self._small)
         if method == "kmeans":
             centres = cloud.kmeans(self._k, self._rng)
-            return centres if cloud is self._whole else self._some(self._large).settled(centres)
+            if cloud is not self._whole:
+                centres = self._some(self._large).settled(centres)
+            return self._settled_on_all(centres)
         if method == "k-means++":
             return cloud.seeds(self._k, self._rng)
         return cloud.pick(cloud.weights, self._k, self._rng)
+
+    def _settled_on_all(self, centres: Floats) -> Floats:
+        """With many correlated columns, EM hardly moves a row, and Lloyd's steps cost far less."""
+        training, family = self._training, self._training.family
+        if self._whole or family.covariance_type != "full" or len(family.centre) < _MANY_COLUMNS:
+            return centres
+
+        def assign(centres: Floats) -> list[Assignment]:
+            blocks = training.blocks(self._k)
+            return map_items(
+                lambda rows: self._cloud(rows).assigned(centres), blocks, training.n_jobs
+            )
+
+        return lloyd(assign, centres, len(family.centre))
 
     def partition(self) -> Ints:
         """Each row's cluster, by k-means."""
