@@ -261,7 +261,8 @@ def test_score_adds_a_column_with_pythons_scores(shell):
 
 
 def test_impute_keeps_given_cells_letter_for_letter(shell):
-    rows = people(30).astype(str).assign(height="170.50", note="007", member="TRUE")
+    rows = people(30).astype(str).mask(people(30).isna())
+    rows = rows.assign(height="170.50", note="007", member="TRUE")
     rows = rows.mask(
         np.random.default_rng(0).random(rows.shape) < 0.2 * ~rows.columns.isin(["email", "note"])
     )
