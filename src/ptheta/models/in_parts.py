@@ -1,5 +1,6 @@
 """What any model does with data in parts: the same as with the whole, to each part."""
 
+import copy
 from collections.abc import Callable
 from functools import partial, wraps
 from typing import Any
@@ -40,7 +41,8 @@ def applied(model: Any, name: str, parts: Parts, *arguments: Any, **options: Any
         ):
             raise SettingError("Data in parts takes no mask. Empty those cells first.")
         options["random_state"] = int(generator(options.get("random_state")).integers(2**62))
-    return parts.map_numbered(partial(_applied, model, name, arguments, options))
+    # The work is done later, when the model may have been fitted again.
+    return parts.map_numbered(partial(_applied, copy.copy(model), name, arguments, options))
 
 
 def _sums(mark: Callable[[Any], Floats], weight: str | None, part: Any) -> Floats:
@@ -88,4 +90,5 @@ def _sampled(model: Any, seed: int, options: dict[str, Any], span: range, number
 def sampled(model: Any, n: int, size: int, random_state: Seed, options: dict[str, Any]) -> Parts:
     pieces = [partial(range, first, min(first + size, n)) for first in range(0, max(n, 1), size)]
     seed = int(generator(random_state).integers(2**62))
-    return Parts(pieces, [None] * len(pieces)).map_numbered(partial(_sampled, model, seed, options))
+    stage = partial(_sampled, copy.copy(model), seed, options)
+    return Parts(pieces, [None] * len(pieces)).map_numbered(stage)

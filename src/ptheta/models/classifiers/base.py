@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from numbers import Integral
 from typing import Any, Self
 
@@ -236,16 +237,24 @@ class Classifier(ClassifierMixin, TableModel):
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The accuracy on the rows that have a label, in `y` or else in X."""
         self._require_fitted()
+        mark = partial(self._hits, y=y)
         if is_dask(y):
-            X, y = with_columns(X, {self.target_: y})[0], None
+            X, (name,) = with_columns(X, {"(label)": y})
+            mark, y = partial(self._hits_beside, name), None
         if (parts := self._in_parts(X)) is not None and isinstance(y, str | None):
-            right, count = totals(parts, self._hits, sample_weight)
+            right, count = totals(parts, mark, sample_weight)
             return right / count
         hits = self._hits(X, y)
         known, weights = ~np.isnan(hits), check_weights(sample_weight, len(hits))
         if not known.any():
             raise DataError("A classifier's score is its accuracy, so it needs labels. Give y.")
         return float(np.average(hits == 1, weights=known * (1 if weights is None else weights)))
+
+    def _hits_beside(self, name: Name, part: Any) -> Floats:
+        table = Table.of(part)
+        at = find_column(name, table.names)
+        truth = table.only(at).source
+        return self._hits(table.without(at), truth[:, 0] if table.container == "numpy" else truth)
 
     def _hits(self, X: Any, y: Any = None) -> Floats:
         """1 where a row's label is predicted, 0 where not, and NaN where it has none."""
