@@ -1,5 +1,7 @@
 # ruff: noqa: RUF001
 import pickle
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from itertools import product
 from pathlib import Path
@@ -18,6 +20,7 @@ from sklearn.pipeline import make_pipeline
 
 import ptheta
 from ptheta import LDA, Corpus
+from ptheta.data.documents import counting
 
 
 @cache
@@ -88,7 +91,7 @@ def test_scores_are_near_the_sum_over_all_topics_of_all_words():
             - gammaln(alpha.sum() + len(words))
         )
         assert score == pytest.approx(
-            logsumexp(priors + np.log(model.components_)[paths, words].sum(axis=1)), abs=0.1
+            logsumexp(priors + np.log(model.components_)[paths, words].sum(axis=1)), abs=0.02
         )
     pairs = pd.Series(map(tuple, model.sample(20_000, length=2, random_state=0))).value_counts(
         normalize=True
@@ -273,3 +276,70 @@ def test_a_folder_names_the_files_left_out(tmp_path):
         (tmp_path / name).write_text("ant")
     with pytest.warns(UserWarning, match="2 of the 3 .* 'LICENSE'"):
         assert ptheta.read_corpus(tmp_path).ids == ["a.TXT", "b.md"]
+
+
+def test_scores_over_several_vectors_of_topics_are_near_the_exact_sum():
+    counts = planted(20, 2500)[0]
+    model = LDA(20, max_iter=30, tol=0, random_state=0).fit(counts[:400])
+    alpha, chances = model.alpha_, model.components_
+    pairs = np.random.default_rng(0).choice(counts[:400].sum(axis=0).argsort()[-99:], (60, 2))
+    together = (np.outer(alpha, alpha) + np.diag(alpha)) / alpha.sum() / (alpha.sum() + 1)
+    exact = np.log([chances[:, a] @ together @ chances[:, b] for a, b in pairs])
+    found = model.score_samples(np.eye(300)[pairs].sum(axis=1))
+    assert np.abs(found - exact).mean() < 0.02
+
+
+def test_a_vectorizers_mapping_names_the_right_columns():
+    vectorizer = CountVectorizer()
+    counts = vectorizer.fit_transform(["zebra zebra zebra ant", "zebra bee"])
+    assert LDA(1).fit(Corpus(counts, vocabulary=vectorizer.vocabulary_)).top_words(1) == [["zebra"]]
+
+
+@pytest.mark.parametrize("length", [5, 40, 10**6])
+def test_counts_equal_a_vectorizers_in_blocks_of_any_length(length, monkeypatch):
+    monkeypatch.setattr(counting, "_BLOCK_LENGTH", length)
+    rng = np.random.default_rng(0)
+    pieces = [*"abcB ,.-\n\téЯ", "  ", "ab", "ba"]
+    texts = ["", *("".join(rng.choice(pieces, rng.integers(30))) for _ in range(40)), " "]
+    peer = CountVectorizer()
+    expected = peer.fit_transform(texts).toarray()
+    for given in texts, [None, *map(peer.build_analyzer(), texts[1:])]:
+        corpus = Corpus(given, stop_words=None)
+        assert corpus.vocabulary.tolist() == peer.get_feature_names_out().tolist()
+        assert corpus.counts.has_canonical_format and (corpus.counts.toarray() == expected).all()
+
+
+def test_stop_words_are_spelt_as_the_texts_are():
+    assert Corpus(["İzmir cafe\u0301 ΟΔΟΣ"], stop_words=["cafe\u0301", "İZMİR"]).shape == (1, 1)
+
+
+@pytest.mark.parametrize(
+    ("work", "message"),
+    [
+        (lambda: LDA(2001).fit([["ant"]]), "at most 2,000 topics"),
+        (lambda: LDA(2000).fit(scipy.sparse.eye_array(2, 130_000)), "Raise min_df"),
+        (lambda: LDA(2).fit(scipy.sparse.eye_array(2, 10**9)), "at most 16,777,216 columns"),
+        (lambda: LDA(2000, method="batch").fit(np.ones((1500, 1500), bool)), "would take 17 GB"),
+        (lambda: fitted().score_samples(np.full((1, 300), 10**9)), "can be scored"),
+        (lambda: LDA(2).fit(np.array([[1e30, 1]])), "not a count"),
+        (lambda: Corpus(np.eye(3), min_df=2), "Give vocabulary"),
+        (lambda: Corpus(["caf\udce9"]), "not valid Unicode"),
+    ],
+)
+def test_what_is_past_a_limit_is_refused_before_it_takes_memory(work, message):
+    fitted()
+    tracemalloc.start()
+    try:
+        with pytest.raises(ptheta.PthetaError, match=message):
+            work()
+        assert tracemalloc.get_traced_memory()[1] < 10**8
+    finally:
+        tracemalloc.stop()
+
+
+def test_threads_share_a_model():
+    model, counts = pickle.loads(pickle.dumps(fitted())), planted()[0][:40]
+    with ThreadPoolExecutor(4) as pool:
+        for method in "transform", "score_samples":
+            for found in pool.map(getattr(model, method), [counts] * 4):
+                np.testing.assert_array_equal(found, getattr(fitted(), method)(counts))

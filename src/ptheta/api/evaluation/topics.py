@@ -39,11 +39,11 @@ def evaluate_topics(real: Any, maker: Any, holdout: Any, show_data: bool) -> Top
             number,
             model.topic_shares_[number],
             coherences[number],
-            list(zip(model.vocabulary_[words], model.components_[number, words], strict=True)),
+            list(zip(model.words_.array[words], model.components_[number, words], strict=True)),
             [_described(corpus, int(at), model, show_data) for at in documents],
         )
         for number, (words, documents) in enumerate(
-            zip(model._top(_WORDS_SHOWN, 1.0), model.typical_documents(corpus), strict=True)
+            zip(model.topics_.top_words(_WORDS_SHOWN), model.typical_documents(corpus), strict=True)
         )
     ]
     source = (
@@ -64,7 +64,7 @@ def _described(corpus: Corpus, at: int, model: Any, show_data: bool) -> str:
     if not show_data:
         return f"document {at + 1}"
     counts = model.words_.counts(corpus[[at]])
-    words = model.vocabulary_[
+    words = model.words_.array[
         counts.indices[np.argsort(-counts.data, kind="stable")[:_WORDS_SHOWN]]
     ]
     return f"{corpus.ids[at]} ({' '.join(words)})"

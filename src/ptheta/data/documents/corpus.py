@@ -1,9 +1,9 @@
 """`Corpus`: documents as counts of words."""
 
 import copy
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from numbers import Integral, Real
 from pathlib import PurePath
 from typing import Any
@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from ptheta.core.arrays import Bools, Floats
+from ptheta.core.arrays import Array, Bools, Floats, Ints
 from ptheta.core.errors import DataError, SettingError, listed
 from ptheta.core.threads import row_slices
 from ptheta.data.documents.counting import Tokenizer, count_words
 from ptheta.data.documents.stop_words import usual_stop_words
+from ptheta.data.documents.words import lowered
 from ptheta.data.parts.on_dask import is_in_parts, parts_of
 from ptheta.data.schema import find_column
 from ptheta.data.sequences.forms import is_frame
@@ -25,6 +26,8 @@ from ptheta.data.text import is_text, plain_text
 
 _DOCUMENTS_TO_PRUNE = 100
 _BLOCK_ENTRIES = 2**22
+_MOST_COLUMNS = 2**24
+_MOST_COUNT = 10**12
 
 
 class Corpus:
@@ -39,7 +42,7 @@ class Corpus:
         stop_words: words to leave out. "auto" is common English and Chinese ones, for strings.
         min_df, max_df: the fewest and most documents that a word to be learned occurs in, as a
             number or a share. "auto" is 2 and half, for 100 strings or more.
-        vocabulary: the words of a matrix's columns.
+        vocabulary: the words of a matrix's columns, in order or as a mapping to them.
 
     >>> corpus = Corpus(["The cat sat on the mat.", "猫喜欢晒太阳"])
     >>> corpus.vocabulary.tolist()
@@ -78,7 +81,9 @@ class Corpus:
             raise DataError(
                 f"Expected documents, not a path. Use ptheta.read_corpus({str(data)!r})."
             )
-        if is_frame(data):
+        if text is None and hasattr(data, "to_list"):
+            data = data.to_list()
+        elif is_frame(data):
             data, vocabulary = _from_table(Table(data), text, vocabulary)
         elif text is not None:
             raise SettingError("text names a column of a table, but this is not a table.")
@@ -86,15 +91,7 @@ class Corpus:
         self.is_named, self.has_own_tokenizer = vocabulary is not None, tokenizer is not None
         if is_dense or scipy.sparse.issparse(data):
             self.kind, self.counts = "dense" if is_dense else "sparse", _checked(data)
-            words = [
-                str(word)
-                for word in (range(self.counts.shape[1]) if vocabulary is None else vocabulary)
-            ]
-            if not len(words) == len(set(words)) == self.counts.shape[1]:
-                raise DataError(
-                    f"vocabulary must have {self.counts.shape[1]:,} different words, one for each "
-                    "column."
-                )
+            words = None if vocabulary is None else _column_words(vocabulary, self.shape[1])
         elif vocabulary is not None or not isinstance(data, Iterable):
             raise DataError(
                 "Give strings or token lists; or a matrix of counts, with its vocabulary."
@@ -104,18 +101,32 @@ class Corpus:
                 [data] if isinstance(data, str) else data, tokenizer
             )
             self.kind, self.is_named = "texts" if are_texts else "tokens", True
-        self.vocabulary, self.stop_words = np.array(words, object), self._stop_words(stop_words)
+        self.stop_words = self._stop_words(stop_words)
         self.ids: Any = range(1, len(self) + 1)
         self._given_limits = min_df, max_df
         self._set_limits(len(self))
-        if not (kept := np.array([word not in self.stop_words for word in words], bool)).all():
-            self.counts, self.vocabulary = self.counts[:, kept], self.vocabulary[kept]
+        if words is None and (self.stop_words or self._limits != (None, None)):
+            raise SettingError(
+                "Words that are known only by their columns cannot be left out. Give vocabulary."
+            )
+        if words is not None:
+            self.vocabulary = np.array(words, object)
+            if not self.stop_words.isdisjoint(words):
+                kept = np.array([word not in self.stop_words for word in words])
+                places = np.where(kept, kept.cumsum(dtype=np.int32) - 1, -1)
+                self.vocabulary = self.vocabulary[kept]
+                self.counts = renumbered(self.counts, places, len(self.vocabulary))
+
+    @cached_property
+    def vocabulary(self) -> Array:
+        """The word of each column; by default, its number."""
+        return np.array(list(map(str, range(self.counts.shape[1]))), object)
 
     def _stop_words(self, given: Collection[str] | str | None) -> frozenset[str]:
         if given is None or (isinstance(given, Iterable) and not isinstance(given, str)):
             words = () if given is None else given
             is_lowered = self.kind == "texts" and not self.has_own_tokenizer
-            return frozenset(word.lower() if is_lowered else word for word in words)
+            return frozenset(lowered(word) if is_lowered else word for word in words)
         if given not in ("auto", "english"):
             raise SettingError(
                 f'stop_words must be "auto", None or a list of words, not {given!r}.'
@@ -157,7 +168,7 @@ class Corpus:
 
     @property
     def shape(self) -> tuple[int, int]:
-        return len(self), len(self.vocabulary)
+        return len(self), int(self.counts.shape[1])
 
     def __getitem__(self, which: Any) -> "Corpus":
         part, rows = copy.copy(self), np.atleast_1d(np.arange(len(self))[which])
@@ -183,17 +194,17 @@ class Corpus:
             is_common.sum() < (~is_rare).sum() / 10 or self._given_limits[1] != "auto"
         )
 
-    def over(self, vocabulary: Any) -> Any:
-        """The counts of these words, in their order."""
-        if len(vocabulary) == len(self.vocabulary) and (self.vocabulary == vocabulary).all():
-            return self.counts
-        places = {word: at for at, word in enumerate(vocabulary)}
-        found = np.array([places.get(word, -1) for word in self.vocabulary], np.int32)
-        kept = self.counts[:, found >= 0]
-        entries = kept.data, found[found >= 0][kept.indices], kept.indptr
-        matrix = scipy.sparse.csr_array(entries, (len(self), len(vocabulary)))
-        matrix.sort_indices()
-        return matrix
+
+def renumbered(counts: Any, places: Ints, n_words: int) -> Any:
+    """With each column moved to its place among so many, or left out if that is negative."""
+    if len(places) == n_words and (places == np.arange(n_words)).all():
+        return counts
+    kept = (columns := places[counts.indices]) >= 0
+    bounds = counts.indptr - np.flatnonzero(~kept).searchsorted(counts.indptr)
+    entries = counts.data[kept], columns[kept], bounds.astype(counts.indptr.dtype)
+    matrix = scipy.sparse.csr_array(entries, (counts.shape[0], n_words))
+    matrix.sort_indices()
+    return matrix
 
 
 def column_sums(counts: Any, weights: Any) -> Floats:
@@ -220,16 +231,33 @@ def _from_table(table: Table, text: Name, vocabulary: Any) -> tuple[Any, Any]:
     return plain_text(cells).to_pylist(), vocabulary
 
 
+def _column_words(vocabulary: Iterable[str], n_columns: int) -> list[str]:
+    """A mapping, such as CountVectorizer's, gives each word's column."""
+    if isinstance(vocabulary, Mapping):
+        places = vocabulary
+        if set(places.values()) != set(range(len(places))):
+            raise DataError("A vocabulary that is a mapping must give each word its own column.")
+        vocabulary = sorted(places, key=places.__getitem__)
+    if not len(words := list(map(str, vocabulary))) == len(set(words)) == n_columns:
+        raise DataError(f"vocabulary must have {n_columns:,} different words, one for each column.")
+    return words
+
+
 def _checked(matrix: Any) -> Any:
     if matrix.ndim != 2:
         raise DataError(
             "A matrix of counts has a row for each document and a column for each word."
         )
+    if matrix.shape[1] > _MOST_COLUMNS:
+        raise DataError(
+            f"A matrix of counts can have at most {_MOST_COLUMNS:,} columns, not "
+            f"{matrix.shape[1]:,}. Leave out the rarest words."
+        )
     counts = scipy.sparse.csr_array(matrix)
     if counts.dtype not in (np.float32, np.float64, np.int32, np.int64):
         counts = counts.astype(np.float32)
-    if counts.nnz and not (counts.data.min() >= 0 and counts.data.max() < np.inf):
-        at = (~((counts.data >= 0) & (counts.data < np.inf))).argmax()
+    if counts.nnz and not (counts.data.min() >= 0 and counts.data.max() <= _MOST_COUNT):
+        at = (~((counts.data >= 0) & (counts.data <= _MOST_COUNT))).argmax()
         row = counts.indptr.searchsorted(at, "right")
         raise DataError(f"Document {row} holds {counts.data[at]}, which is not a count of words.")
     if not (counts.has_canonical_format and counts.data.all()):

@@ -1,8 +1,5 @@
 """From texts or token lists to a sparse matrix of word counts."""
 
-import itertools
-import re
-import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 from numbers import Real
 from typing import Any
@@ -13,45 +10,51 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import scipy.sparse
 
+from ptheta.core.arrays import Ints
 from ptheta.core.errors import DataError, SettingError
+from ptheta.data.documents.words import SHORTEST_WORD, spaced
 
 Tokenizer = Callable[[str], Iterable[str]]
 
-_BLOCK_DOCUMENTS = 10_000
-_SHORTEST_WORD = 2
-_CHINESE = re.compile("[\u3400-\u9fff\U00020000-\U0003ffff]+")
+# In characters or tokens.
+_BLOCK_LENGTH = 2**23
 
 
-def _counted(lists: pa.Array) -> tuple[Any, pa.Array]:
-    """Of a list of tokens for each row: a matrix (rows, distinct tokens), and those tokens."""
-    coded = lists.flatten().dictionary_encode()
-    bounds = np.r_[0, pc.list_value_length(lists).fill_null(0).to_numpy().cumsum()]
-    entries = np.ones(len(coded), np.float32), coded.indices.to_numpy(), bounds.astype(np.int32)
-    matrix = scipy.sparse.csr_array(entries, (len(lists), len(coded.dictionary)), copy=True)
+def _coded(lists: pa.Array) -> tuple[Ints, Ints, pa.Array]:
+    """Where each list starts, the code of each of their items, and the distinct items."""
+    coded = lists.values.dictionary_encode()
+    return lists.offsets.to_numpy(), coded.indices.to_numpy(), coded.dictionary
+
+
+def _counted(bounds: Ints, codes: Ints, words: pa.Array) -> tuple[Any, list[str]]:
+    """A matrix (documents, words), and those words in order."""
+    order = pc.array_sort_indices(words)
+    ranks = np.empty(len(order), np.int32)
+    ranks[order.to_numpy()] = np.arange(len(order))
+    entries = np.ones(len(codes), np.float32), ranks[codes], bounds.astype(np.int32)
+    matrix = scipy.sparse.csr_array(entries, (len(bounds) - 1, len(words)))
     matrix.sum_duplicates()
-    return matrix, coded.dictionary
+    return matrix, words.take(order).to_pylist()
 
 
-def _words(texts: list[str]) -> tuple[Any, pa.Array]:
-    """Runs of two letters or more, in lower case, with Chinese segmented."""
+def _words(texts: list[str]) -> tuple[Any, list[str]]:
     # What lies between spaces repeats, so the slow steps see each such piece only once.
-    by_piece, pieces = _counted(pc.utf8_split_whitespace(pa.array(texts, pa.large_string())))
-    cells = pieces.to_pylist()
-    for at in np.flatnonzero(pc.invert(pc.string_is_ascii(pieces))):
-        cells[at] = unicodedata.normalize("NFKC", cells[at])
-    if len(chinese := np.flatnonzero(pc.match_substring_regex(pieces, r"\p{Han}"))):
-        import rjieba
+    bounds, codes, pieces = _coded(pc.utf8_split_whitespace(pa.array(texts, pa.large_string())))
+    cells = pa.array(spaced("\n".join(pieces.to_pylist())).split("\n"), pa.large_string())
+    starts, parts, words = _coded(pc.ascii_split_whitespace(cells))
+    is_long = pc.utf8_length(words).to_numpy() >= SHORTEST_WORD
+    kept = np.flatnonzero(is_long[parts])
+    by_piece = pa.ListArray.from_arrays(
+        kept.searchsorted(starts).astype(np.int32),
+        (is_long.cumsum(dtype=np.int32) - 1)[parts[kept]],
+    )
+    tokens = by_piece.take(codes)
+    return _counted(
+        tokens.offsets.to_numpy()[bounds], tokens.values.to_numpy(), words.filter(is_long)
+    )
 
-        for at in chinese:
-            cells[at] = _CHINESE.sub(lambda run: f" {' '.join(rjieba.cut(run[0]))} ", cells[at])
-    lowered = pc.utf8_lower(pa.array(cells, pa.large_string()))
-    lowered = pc.replace_substring_regex(lowered, "\\bwon['\u2019]t", "will not")
-    by_word, words = _counted(pc.split_pattern_regex(lowered, r"[^\pL\pM]+"))
-    kept = np.flatnonzero(pc.greater_equal(pc.utf8_length(words), _SHORTEST_WORD))
-    return by_piece @ by_word[:, kept], words.take(kept)
 
-
-def _tokens(documents: list[Any]) -> tuple[Any, pa.Array]:
+def _tokens(documents: list[Any]) -> tuple[Any, list[str]]:
     kind = pa.large_list(pa.large_string())
     try:
         lists = pa.array(documents, kind)
@@ -62,7 +65,7 @@ def _tokens(documents: list[Any]) -> tuple[Any, pa.Array]:
         lists = pa.array(
             [[str(token) for token in own if not pd.isna(token)] for own in documents], kind
         )
-    return _counted(lists)
+    return _counted(*_coded(lists))
 
 
 def _refuse_counts(documents: list[Any]) -> None:
@@ -83,10 +86,41 @@ def _tokenized(text: str, tokenizer: Tokenizer) -> list[str]:
     return list(tokens)
 
 
-def _blocks(documents: Iterable[Any]) -> Iterator[list[Any]]:
-    remaining = iter(documents)
-    while block := list(itertools.islice(remaining, _BLOCK_DOCUMENTS)):
-        yield block
+def _blocks(documents: Iterable[Any]) -> Iterator[tuple[list[Any], bool]]:
+    """Runs of documents, in which a gap is an empty one, and whether they are token lists."""
+    block: list[Any] = []
+    are_listed, length = None, 0
+    for number, own in enumerate(documents, 1):
+        is_listed = not isinstance(own, str) and isinstance(own, list | tuple | np.ndarray)
+        if (is_listed or isinstance(own, str)) and are_listed in (None, is_listed):
+            are_listed = is_listed
+        elif pd.api.types.is_scalar(own) and pd.isna(own):
+            own = ""
+        else:
+            raise DataError(
+                f"Document {number} is {type(own).__name__}. Give a string for every document, or "
+                "a list of tokens for every one."
+            )
+        if length > _BLOCK_LENGTH:
+            yield block, bool(are_listed)
+            block, length = [], 0
+        block.append(own)
+        length += len(own) + 1
+    yield block, bool(are_listed)
+
+
+def _count_block(block: list[Any], are_listed: bool, tokenizer: Tokenizer | None) -> Any:
+    try:
+        if are_listed:
+            return _tokens([own if len(own) else () for own in block])
+        return (
+            _tokens([_tokenized(own, tokenizer) for own in block]) if tokenizer else _words(block)
+        )
+    except UnicodeEncodeError as error:
+        raise DataError(
+            f"The text {error.object[max(error.start - 20, 0) : error.end + 20]!a} is not valid "
+            "Unicode. Read it again in its own encoding."
+        ) from None
 
 
 def count_words(
@@ -94,38 +128,17 @@ def count_words(
 ) -> tuple[Any, list[str], bool]:
     """The counts, their words in order, and whether the documents were texts."""
     places: dict[str, int] = {}
-    parts, kinds, n_done = [], set(), 0
-    for block in _blocks(documents):
-        for at, own in enumerate(block):
-            is_listed = isinstance(own, list | tuple | np.ndarray)
-            if isinstance(own, str) or is_listed:
-                kinds.add(is_listed)
-            elif pd.api.types.is_scalar(own) and pd.isna(own):
-                block[at] = None
-            else:
-                kinds |= {True, False}
-            if len(kinds) > 1:
-                raise DataError(
-                    f"Document {n_done + at + 1} is {type(own).__name__}. Give a string for every "
-                    "document, or a list of tokens for every one."
-                )
-        if True in kinds:
-            matrix, words = _tokens([() if own is None else own for own in block])
-        elif tokenizer:
-            matrix, words = _tokens([_tokenized(own or "", tokenizer) for own in block])
-        else:
-            matrix, words = _words([own or "" for own in block])
-        columns = np.array(
-            [places.setdefault(word, len(places)) for word in words.to_pylist()], np.int32
-        )
-        parts.append((matrix.data, columns[matrix.indices], np.diff(matrix.indptr)))
-        n_done += len(block)
+    parts, are_listed = [], False
+    for block, are_listed in _blocks(documents):
+        matrix, words = _count_block(block, are_listed, tokenizer)
+        # A block that is not full is the last.
+        if not parts and sum(map(len, block)) + len(block) <= _BLOCK_LENGTH:
+            return matrix, words, not are_listed
+        columns = np.array([places.setdefault(word, len(places)) for word in words], np.int32)
+        parts.append((matrix.data.copy(), columns[matrix.indices], np.diff(matrix.indptr)))
     vocabulary = sorted(places)
     ranks = np.argsort([places[word] for word in vocabulary]).astype(np.int32)
-    data, columns, lengths = (
-        map(np.concatenate, zip(*parts, strict=True)) if parts else [np.empty(0, np.int32)] * 3
-    )
+    data, columns, lengths = map(np.concatenate, zip(*parts, strict=True))
     bounds = np.r_[0, lengths.cumsum()].astype(np.int32 if len(data) < 2**31 else np.int64)
-    matrix = scipy.sparse.csr_array((data, ranks[columns], bounds), (n_done, len(vocabulary)))
-    matrix.sort_indices()
-    return matrix, vocabulary, True not in kinds
+    shape = len(lengths), len(vocabulary)
+    return scipy.sparse.csr_array((data, ranks[columns], bounds), shape), vocabulary, not are_listed

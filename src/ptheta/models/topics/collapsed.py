@@ -17,7 +17,8 @@ from ptheta.data.documents.corpus import column_sums
 from ptheta.distributions.bank import Statistics
 from ptheta.fitting.em import Expectation
 from ptheta.models.topics import kernels
-from ptheta.models.topics.topics import Topics, document_blocks, document_lengths, singles
+from ptheta.models.topics.memory import singles, zero_rows
+from ptheta.models.topics.topics import Topics, document_blocks, document_lengths
 
 _SWEEPS_BEFORE_LEARNING = 10
 USUAL_ETA = 0.05
@@ -26,6 +27,10 @@ _MOST_PRIOR = 10.0
 _DRAWN_ROWS = 1024
 _ALIKE = 0.65
 _EMPTY = 0.1
+# Over-relaxation: sweeps creep the same way many times over, so each goes this much farther.
+_STRIDE = 1.8
+# The random start makes the likelihood swing for so many sweeps. Later, that means overshooting.
+_RESTLESS_SWEEPS = 12
 
 
 def usual_alpha(k: int) -> float:
@@ -78,14 +83,11 @@ class Collapsed:
     ) -> None:
         self._k, self._n_jobs, self._weights = k, n_jobs, weights.astype(np.float32)
         self._lengths = document_lengths(counts).astype(np.float32)
-        self._by_document = np.zeros((counts.shape[0], padded(k)), np.float32)
-        self._by_word = np.zeros((counts.shape[1], padded(k)), np.float32)
+        self._by_document = zero_rows(counts.shape[0], k)
+        self._by_word = zero_rows(counts.shape[1], k)
         work = counts.nnz * (padded(k) + 16)
-        parts = document_blocks(
-            counts,
-            counts.nnz // (1 if work < 2**21 else 2 if work < 2**25 else 4 if work < 2**27 else 8)
-            + 1,
-        )
+        n_parts = 1 if work < 2**21 else 2 if work < 2**25 else 4 if work < 2**27 else 8
+        parts = document_blocks(counts.indptr, counts.nnz // n_parts + 1)
         n = len(parts)
         # Words are dealt out back and forth by frequency, so that their parts are equally large.
         ranks = np.argsort(np.argsort(-column_sums(counts, None), kind="stable")) % (2 * n)
@@ -106,7 +108,7 @@ class Collapsed:
                 entries = (
                     words[kept].astype(np.int32),
                     amounts[kept].astype(np.float32),
-                    drawn.take(picks[own][kept], axis=0),
+                    drawn.take(picks[own][kept], 0, zero_rows(len(kept), k), "clip"),
                 )
                 blocks.append(_Block(kept.searchsorted(bounds - bounds[0]), rows.start, *entries))
             return blocks
@@ -127,20 +129,29 @@ class Collapsed:
                 self._n_jobs,
             )
         self._sizes = self._weights.astype(float) @ self._by_document
+        self._stride, self._last = _STRIDE, -np.inf
 
     def expect(self, parameters: Any) -> Expectation:
+        found = self._sweep(parameters, self._stride)
+        if found.log_likelihood < self._last and parameters.n_steps >= _RESTLESS_SWEEPS:
+            self._stride = (1 + self._stride) / 2
+        self._last = found.log_likelihood
+        return found
+
+    def _sweep(self, parameters: Priors, stride: float) -> Expectation:
         alpha, prior_total = singles(parameters.alpha), parameters.eta * len(self._by_word)
         pull, measures = np.zeros(len(alpha)), np.zeros(4)
 
         def sweep(block: _Block) -> tuple[Floats, Floats, Floats]:
             before = (np.maximum(self._sizes, 0.0) + prior_total).astype(np.float32)
-            totals, work, own = before.copy(), np.zeros((4, len(alpha)), np.float32), np.zeros(4)
+            totals, work, own = singles(before), zero_rows(4, self._k), np.zeros(4)
             kernels.sweep(
                 *block[:4],
                 self._weights,
                 self._lengths,
                 alpha,
                 np.float32(parameters.eta),
+                np.float32(stride),
                 block.shares,
                 self._by_document,
                 self._by_word,
@@ -190,7 +201,8 @@ class Collapsed:
         return replace(priors, alpha=alpha, n_steps=0)
 
     def topics(self, priors: Priors) -> Topics:
-        """The largest first."""
+        """The largest first, after a plain sweep, which makes each entry's shares sum to 1."""
+        self._sweep(priors, 1.0)
         self._recount()
         order = np.argsort(-self._sizes[: self._k], kind="stable")
         return Topics(self._by_word.take(order, axis=1), priors.alpha[order], priors.eta)

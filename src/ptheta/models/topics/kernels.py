@@ -10,13 +10,16 @@ import numpy as np
 from ptheta.core.arrays import Array, Floats, Ints
 from ptheta.core.jit import helper, kernel
 from ptheta.core.lanes import WIDTH, accumulate, at_least, fill_singles, lane_sum, load, store
+from ptheta.models.topics.memory import prefetch
 
 # One entry in so many also counts towards the likelihood and the priors.
 MEASURED = 8
-GOLDEN = 0.6180339887
 # With 0 the learned priors fall to nothing, and with 1 they come out too large.
 _CHANCE_OF_NONE = 0.75
 _LEAST_PARTICLES = 64
+# How many entries early a word's row, and an entry's own, are asked for.
+_WORDS_AHEAD = 2
+_SHARES_AHEAD = 6
 
 
 @kernel
@@ -60,6 +63,7 @@ def sweep(
     lengths: Floats,
     alpha: Floats,
     eta: np.float32,
+    stride: np.float32,
     shares: Floats,
     by_document: Floats,
     by_word: Floats,
@@ -69,11 +73,16 @@ def sweep(
 ) -> None:
     """One collapsed variational update of each entry (CVB0; Asuncion et al. 2009).
 
+    All of a document's copies of a word are left out of the word's counts, since they would vouch
+    for each other and heap rare words into topics of their own. The shares move `stride` times as
+    far as the update says.
+
     The entries of document `first + i` lie from bounds[i]. `totals` holds each topic's count and
     prior. `work` is (4, topics): the last row gets the pull on alpha. `measures` gets the weight
     measured, its left-out log likelihood, the push on alpha, and the pull on eta.
     """
-    width, alpha_sum = shares.shape[1], alpha.sum()
+    width, alpha_sum, last = shares.shape[1], alpha.sum(), len(words) - 1
+    kept = np.float32(1.0) - stride
     for row in range(len(bounds) - 1):
         document, weight = first + row, weights[first + row]
         for group in range(0, width, WIDTH):
@@ -81,14 +90,14 @@ def sweep(
             store(work, (1, group), fill_singles(0.0))
         for entry in range(bounds[row], bounds[row + 1]):
             word, count, total = np.uint64(words[entry]), counts[entry], fill_singles(0.0)
-            own = min(count, np.float32(1.0))
+            own, coming = min(count, np.float32(1.0)), words[min(entry + _WORDS_AHEAD, last)]
+            copies = count * min(weight, np.float32(1.0))
             for group in range(0, width, WIDTH):
-                old = load(shares, (entry, group)) * own
-                in_word = at_least(load(by_word, (word, group)) - old, 0.0) + eta
-                in_document = at_least(load(by_document, (document, group)) - old, 0.0) + load(
-                    alpha, (group,)
-                )
-                odds = in_word * in_document * load(work, (0, group))
+                prefetch(by_word, coming, group)
+                old = load(shares, (entry, group))
+                in_word = at_least(load(by_word, (word, group)) - old * copies, 0.0) + eta
+                in_document = at_least(load(by_document, (document, group)) - old * own, 0.0)
+                odds = in_word * (in_document + load(alpha, (group,))) * load(work, (0, group))
                 store(work, (2, group), odds)
                 total += odds
             chance = lane_sum(total)
@@ -108,8 +117,10 @@ def sweep(
                 measures[2] += weight * count / rest
                 measures[3] += lane_sum(pull)
             for group in range(0, width, WIDTH):
-                new = load(work, (2, group)) * scale
-                change = (new - load(shares, (entry, group))) * count
+                prefetch(shares, entry + _SHARES_AHEAD, group)
+                old = load(shares, (entry, group))
+                new = at_least(load(work, (2, group)) * (scale * stride) + old * kept, 0.0)
+                change = (new - old) * count
                 store(shares, (entry, group), new)
                 accumulate(by_word, (word, group), change * weight)
                 accumulate(work, (1, group), change)
@@ -199,47 +210,50 @@ def particle_scores(
     alpha: Floats,
     uniforms: Floats,
     particles: Floats,
-    work: Floats,
     out: Floats,
 ) -> None:
     """log p of each document by a particle filter over its tokens' topics.
 
-    `particles` is (2, most, topics) and `work` (most,). The uniforms are taken in turn from the
-    start for each document, so a score depends on nothing else.
+    `particles` is (2, most + 1, topics), and its last rows hold the sums of the others. The
+    uniforms are taken in turn from the start for each document, so a score depends on nothing else.
     """
-    _, most, width = particles.shape
-    alpha_sum = np.float64(alpha.sum())
+    most, width = particles.shape[1] - 1, len(alpha)
+    alpha_sum, last = np.float64(alpha.sum()), width - 1
+    while not alpha[last]:
+        last -= 1
     for row in range(len(out)):
-        out[row], now, drawn = 0.0, 0, 0
+        out[row], length = 0.0, bounds[row + 1] - bounds[row]
         # A short document can afford more.
-        n = min(max(8 * most // (bounds[row + 1] - bounds[row] + 1), _LEAST_PARTICLES), most)
-        for particle in range(n):
-            for group in range(0, width, WIDTH):
+        n = min(max(8 * most // (length + 1), _LEAST_PARTICLES), most)
+        for group in range(0, width, WIDTH):
+            store(particles, (0, most, group), load(alpha, (group,)) * n)
+            for particle in range(n):
                 store(particles, (0, particle, group), load(alpha, (group,)))
-        for at in range(bounds[row], bounds[row + 1]):
-            own, mass = topics[tokens[at]], 0.0
-            for particle in range(n):
-                total = fill_singles(0.0)
-                for group in range(0, width, WIDTH):
-                    total += load(own, (group,)) * load(particles, (now, particle, group))
-                work[particle] = lane_sum(total)
-                mass += work[particle]
-            out[row] += np.log(mass / n / (alpha_sum + at - bounds[row]))
-            # One comb over all pairs of a particle and a topic both resamples and extends them.
-            source, topic, below = 0, 0, 0.0
-            reached, drawn = np.float64(own[0] * particles[now, 0, 0]), (drawn + 1) % len(uniforms)
-            for particle in range(n):
-                # Uneven teeth, or equal particles would all take the same topic.
-                target = (particle + (uniforms[drawn] + particle * GOLDEN) % 1) * mass / n
-                while below + work[source] < target and source < n - 1:
-                    below, source, topic = below + work[source], source + 1, 0
-                    reached = below + own[0] * particles[now, source, 0]
-                while reached < target and topic < width - 1 and alpha[topic + 1] > 0:
-                    topic += 1
-                    reached += own[topic] * particles[now, source, topic]
-                for group in range(0, width, WIDTH):
-                    store(
-                        particles, (1 - now, particle, group), load(particles, (now, source, group))
-                    )
-                particles[1 - now, particle, topic] += 1
-            now = 1 - now
+        for at in range(length):
+            own, old, new = (
+                topics[tokens[bounds[row] + at]],
+                particles[at % 2],
+                particles[1 - at % 2],
+            )
+            total = fill_singles(0.0)
+            for group in range(0, width, WIDTH):
+                total += load(own, (group,)) * load(old, (most, group))
+                store(new, (most, group), fill_singles(0.0))
+            gap = np.float64(lane_sum(total)) / n
+            out[row] += np.log(gap / (alpha_sum + at))
+            # One comb over all pairs of a topic and a particle both resamples and extends them.
+            target, below, made = uniforms[at % len(uniforms)] * gap, 0.0, 0
+            for topic in range(last + 1):
+                source, reached = 0, below + own[topic] * old[0, topic]
+                below, first = below + own[topic] * old[most, topic], made
+                while made < n and (target < below or topic == last):
+                    while reached < target and source < n - 1:
+                        source += 1
+                        reached += own[topic] * old[np.uint64(source), np.uint64(topic)]
+                    for group in range(0, width, WIDTH):
+                        copied = load(old, (source, group))
+                        store(new, (made, group), copied)
+                        accumulate(new, (most, group), copied)
+                    new[made, topic] += 1
+                    made, target = made + 1, target + gap
+                new[most, topic] += made - first

@@ -1,7 +1,6 @@
 """Latent Dirichlet allocation (Blei, Ng and Jordan 2003)."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -12,22 +11,17 @@ from ptheta.core import settings
 from ptheta.core.arrays import Array, Floats, Ints
 from ptheta.core.atomic import PathLike
 from ptheta.core.errors import ConditionError, DataError, SettingError
-from ptheta.core.progress import task
 from ptheta.core.settings import Seed
 from ptheta.data.documents.corpus import Corpus
 from ptheta.data.documents.counting import Tokenizer
-from ptheta.data.parts.parts import Parts, drawn_rows
-from ptheta.fitting.em import Executor, Run, run_em
 from ptheta.measures.coherence import npmi
 from ptheta.models.contract import Abilities, Model
 from ptheta.models.lengths import drawn_lengths, length_quantiles
-from ptheta.models.topics import in_parts
-from ptheta.models.topics.stochastic import stepped
-from ptheta.models.topics.topics import Topics, document_lengths
+from ptheta.models.topics.fitting import Documents, fit_topics, weighted
+from ptheta.models.topics.stochastic import grown
+from ptheta.models.topics.topics import Topics, check_size, document_lengths
 from ptheta.models.topics.training import Training
 from ptheta.models.topics.vocabulary import Vocabulary
-
-_MOST_TOPICS = 2000
 
 
 class LDA(TransformerMixin, Model):
@@ -87,110 +81,30 @@ class LDA(TransformerMixin, Model):
         self.n_jobs = n_jobs
         self.checkpoint = checkpoint
 
-    def _training(self) -> Training:
-        alpha, eta = (
-            None if isinstance(own, str) and own == "auto" else own
-            for own in (self.alpha, self.eta)
-        )
-        for name, prior in ("alpha", alpha), ("eta", eta):
-            if prior is not None and not all(
-                settings.check_amount(name, own) >= 1e-8 for own in np.ravel(prior).tolist()
-            ):
-                raise SettingError(f'{name} must be above 0, or "auto".')
-        return Training(
-            alpha,
-            None if eta is None else settings.check_amount("eta", eta),
-            settings.check_count("max_iter", self.max_iter),
-            settings.check_amount("tol", self.tol),
-            settings.check_choice("method", self.method, ("auto", "batch", "stochastic")),
-            self.n_jobs,
-        )
-
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Learn from a `Corpus`, or what one is made of. A weight is of a whole document."""
-        training, rng = self._training(), settings.generator(self.random_state)
-        words, counts, weights, every = self._documents(
-            Corpus(X, tokenizer=self.tokenizer), sample_weight
-        )
-        if not counts.nnz:
-            raise DataError(
-                "There are no words to learn from: the documents are empty, or hold only stop "
-                "words and words outside min_df and max_df."
-            )
+        training, rng = Training.of(self), settings.generator(self.random_state)
         k = settings.check_count_or_auto("n_topics", self.n_topics) or (
-            np.size(training.alpha) if np.ndim(training.alpha) else 0
+            np.size(training.alpha) if np.ndim(training.alpha) else None
         )
-        if k > _MOST_TOPICS:
-            raise SettingError(f"There can be at most {_MOST_TOPICS:,} topics, not {k:,}.")
-        journal = self._journal([counts.data, counts.indices, counts.indptr, weights])
-        if journal.run:
-            topics, run = journal.run.parameters, replace(journal.run, converged=True)
-        else:
-            with task("Choosing the number of topics") as advance:
-                k = k or training.best_size(counts, weights, rng, advance)
-            with task("Fitting", None if training.tol else training.max_iter) as advance:
-                topics, run = training.fit(counts, weights, k, rng, advance)
-            if keep := journal.keeper():
-                keep(Run(topics, () if every else run.history, True))
-        if every:
-            with task("Passing over all the documents") as advance:
-                start = Run(
-                    in_parts.Refolding(topics, self.n_jobs),
-                    journal.run.history if journal.run else (),
-                )
-                keep = journal.keeper(lambda parameters: parameters.topics)
-                run = run_em(start, every, training.max_iter, 3 * training.tol, advance, keep)
-                topics = run.parameters.topics
-        self.topics_ = topics
-        self.words_, self.lengths_ = words, length_quantiles(document_lengths(counts), weights)
+        corpus = Corpus(X, tokenizer=self.tokenizer)
+        documents = Documents.of(corpus, sample_weight, self.checkpoint is not None)
+        self.topics_, run = fit_topics(documents, training, k, rng, self._journal)
+        self.words_ = documents.words
+        self.lengths_ = length_quantiles(document_lengths(documents.counts), documents.weights)
         self.converged_, self.n_iter_ = run.converged, len(run.history)
         run.warn_unless_converged(self, training.tol)
         return self
-
-    def _documents(
-        self, corpus: Any, sample_weight: Any
-    ) -> tuple[Vocabulary, Any, Floats, Executor | None]:
-        """The words; counts and weights to fit in memory; and, if those are a sample, all of them.
-
-        What the other methods hold between passes is too large for a checkpoint.
-        """
-        if isinstance(corpus, Parts):
-            if sample_weight is not None:
-                raise SettingError("Documents in parts take no weights.")
-            words, counts, matrices = in_parts.sampled(corpus)
-            return (
-                words,
-                counts,
-                np.ones(counts.shape[0]),
-                in_parts.spread_of(matrices) if matrices else None,
-            )
-        corpus, weights = _weighted(corpus, sample_weight)
-        counts = (words := Vocabulary.of(corpus)).counts(corpus)
-        if self.checkpoint is None or counts.nnz <= in_parts.MOST_ENTRIES:
-            return words, counts, weights, None
-        some = drawn_rows(len(weights), len(weights) * in_parts.MOST_ENTRIES // counts.nnz + 1, 0)
-        return words, counts[some], weights[some], in_parts.executor_of(counts, weights)
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Learn from more documents, which may bring new words. The first batch is a `fit`."""
         if not self.__sklearn_is_fitted__():
             return self.fit(X, y, sample_weight)
-        corpus, weights = _weighted(self.words_.corpus(X, self.tokenizer), sample_weight)
-        words, topics = (
-            self.words_.extended(corpus) if corpus.is_named else self.words_,
-            self.topics_,
-        )
-        topics = replace(
-            topics,
-            counts=np.pad(topics.counts, ((0, len(words.words) - len(topics.counts)), (0, 0))),
-        )
+        corpus, weights = weighted(self.words_.corpus(X, self.tokenizer), sample_weight)
+        words = self.words_.extended(corpus) if corpus.is_named else self.words_
+        check_size(len(words.words), self.n_topics_)
         if (counts := words.counts(corpus)).nnz:
-            n_seen = float(topics.sizes.sum())
-            n_all = n_seen + float(weights @ document_lengths(counts))
-            self.topics_, self.words_ = (
-                stepped(topics, counts, weights, n_seen, n_all, self.n_jobs)[0],
-                words,
-            )
+            self.topics_, self.words_ = grown(self.topics_, counts, weights, self.n_jobs), words
         return self
 
     def _counts(self, X: Any) -> Any:
@@ -224,22 +138,14 @@ class LDA(TransformerMixin, Model):
 
     def coherence(self, X: Any, n: int = 10) -> Floats:
         """Each topic's NPMI in these documents, over the pairs of its `n` top words: -1 to 1."""
-        return npmi(self._counts(X), self._top(n, 1.0))
-
-    def _top(self, n: int, relevance: float) -> Ints:
-        if not settings.check_amount("relevance", relevance) <= 1:
-            raise SettingError(f"relevance must lie from 0 to 1, not {relevance}.")
-        chances = self.components_
-        merits = chances / (self.topic_shares_ @ chances) ** (1 - relevance)
-        count = min(settings.check_count("n", n), chances.shape[1])
-        best = np.sort(np.argpartition(-merits, count - 1, axis=1)[:, :count], axis=1)
-        return np.take_along_axis(
-            best, np.argsort(-np.take_along_axis(merits, best, 1), axis=1, kind="stable"), 1
-        )
+        return npmi(self._counts(X), self.topics_.top_words(settings.check_count("n", n)))
 
     def top_words(self, n: int = 10, relevance: float = 1.0) -> list[list[str]]:
         """Of each topic. A `relevance` below 1 favours words that other topics lack."""
-        return self.vocabulary_[self._top(n, relevance)].tolist()
+        if not settings.check_amount("relevance", relevance) <= 1:
+            raise SettingError(f"relevance must lie from 0 to 1, not {relevance}.")
+        count = settings.check_count("n", n)
+        return self.vocabulary_[self.topics_.top_words(count, relevance)].tolist()
 
     def typical_documents(self, X: Any, n: int = 3) -> Ints:
         """(topics, n): the positions in X of the documents with the surest share of each topic."""
@@ -292,7 +198,7 @@ class LDA(TransformerMixin, Model):
     @property
     def vocabulary_(self) -> Array:
         self._require_fitted()
-        return np.array(self.words_.words, object)
+        return self.words_.array.copy()
 
     @property
     def alpha_(self) -> Floats:
@@ -315,7 +221,8 @@ class LDA(TransformerMixin, Model):
 
     @property
     def n_features_in_(self) -> int:
-        return len(self.vocabulary_)
+        self._require_fitted()
+        return len(self.words_.words)
 
     @property
     def n_parameters_(self) -> int:
@@ -333,11 +240,3 @@ class LDA(TransformerMixin, Model):
     def _records(self) -> list[dict[Any, Any]]:
         table = self.topic_table()
         return table.assign(share=table["share"].map("{:.1%}".format)).to_dict("records")
-
-
-def _weighted(corpus: Corpus, sample_weight: Any) -> tuple[Corpus, Floats]:
-    """Without the documents of zero weight."""
-    weights = settings.check_weights(sample_weight, len(corpus))
-    if weights is None:
-        return corpus, np.ones(len(corpus))
-    return (corpus, weights) if weights.all() else (corpus[weights > 0], weights[weights > 0])

@@ -32,6 +32,15 @@ def stepped(
     ), total
 
 
+def grown(topics: Topics, counts: Any, weights: Floats, n_jobs: int | None) -> Topics:
+    """After documents that were not seen before, whose later words may be new."""
+    if n_new := counts.shape[1] - len(topics.counts):
+        topics = replace(topics, counts=np.pad(topics.counts, ((0, n_new), (0, 0))))
+    n_seen = float(topics.sizes.sum())
+    n_all = n_seen + float(weights @ document_lengths(counts))
+    return stepped(topics, counts, weights, n_seen, n_all, n_jobs)[0]
+
+
 class Stochastic:
     """The executor of EM's loop, in which a pass takes all the documents in random batches."""
 

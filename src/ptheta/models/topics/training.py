@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ptheta.core import settings
 from ptheta.core.arrays import Floats
 from ptheta.core.errors import SettingError
 from ptheta.core.progress import Advance
@@ -12,9 +13,10 @@ from ptheta.fitting import sizing
 from ptheta.fitting.em import Run, run_em
 from ptheta.models.topics.collapsed import USUAL_ETA, Collapsed, Priors, batch_bytes, usual_alpha
 from ptheta.models.topics.stochastic import Stochastic
-from ptheta.models.topics.topics import Topics, document_lengths
+from ptheta.models.topics.topics import MOST_CELLS, Topics, document_lengths
 
 _MOST_BATCH_BYTES = 2**29
+_MOST_ASKED_BYTES = 2**34
 _START_BYTES = 2**28
 _MOST_CHOSEN = 100
 _DOCUMENTS_A_TOPIC = 10
@@ -37,6 +39,26 @@ class Training:
     method: str
     n_jobs: int | None
 
+    @classmethod
+    def of(cls, model: Any) -> "Training":
+        alpha, eta = (
+            None if isinstance(own, str) and own == "auto" else own
+            for own in (model.alpha, model.eta)
+        )
+        for name, prior in ("alpha", alpha), ("eta", eta):
+            if prior is not None and not all(
+                settings.check_amount(name, own) >= 1e-8 for own in np.ravel(prior).tolist()
+            ):
+                raise SettingError(f'{name} must be above 0, or "auto".')
+        return cls(
+            alpha,
+            None if eta is None else settings.check_amount("eta", eta),
+            settings.check_count("max_iter", model.max_iter),
+            settings.check_amount("tol", model.tol),
+            settings.check_choice("method", model.method, ("auto", "batch", "stochastic")),
+            model.n_jobs,
+        )
+
     def _priors(self, k: int) -> Priors:
         alpha = np.full(k, usual_alpha(k)) if self.alpha is None else np.asarray(self.alpha, float)
         if alpha.shape not in ((), (k,)):
@@ -53,7 +75,12 @@ class Training:
         rng: np.random.Generator,
         advance: Advance | None = None,
     ) -> tuple[Topics, Run[Any]]:
-        is_large = batch_bytes(counts.nnz, k) > _MOST_BATCH_BYTES
+        is_large = (needed := batch_bytes(counts.nnz, k)) > _MOST_BATCH_BYTES
+        if self.method == "batch" and needed > _MOST_ASKED_BYTES:
+            raise SettingError(
+                f"The batch form would take {needed / 2**30:.0f} GB; the most is "
+                f'{_MOST_ASKED_BYTES >> 30}. Use method="auto".'
+            )
         if self.method == "batch" or (self.method == "auto" and not is_large):
             return self._in_batch(counts, weights, k, rng, advance)
         some = _some(
@@ -113,6 +140,7 @@ class Training:
             return scores[k] - _LEAST_GAIN * np.log2(k)
 
         largest = int(np.clip(len(rows) // _DOCUMENTS_A_TOPIC, 3, _MOST_CHOSEN))
+        largest = min(largest, MOST_CELLS // counts.shape[1])
         merits = sizing.climb(merit, largest, 1.45, lambda size: 2)
         # Among many topics, a few more or less make no difference.
         return sizing.best_size(

@@ -1,19 +1,22 @@
 """The words that a topic model knows, and how it reads and writes documents."""
 
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from functools import cached_property
+from itertools import pairwise, repeat
 from typing import Any
 
 import numpy as np
 import scipy.sparse
 
-from ptheta.core.arrays import Floats, Ints
+from ptheta.core.arrays import Array, Floats, Ints
 from ptheta.core.errors import DataError
 from ptheta.core.records import stored
-from ptheta.data.documents.corpus import Corpus
+from ptheta.data.documents.corpus import Corpus, renumbered
 from ptheta.data.documents.counting import Tokenizer
 from ptheta.data.sequences.sequences import bounds_of
 from ptheta.data.storage import Name
+
+_IGNORED, _UNKNOWN = -1, -2
 
 
 @stored("vocabulary")
@@ -42,13 +45,24 @@ class Vocabulary:
 
     def extended(self, corpus: Corpus) -> "Vocabulary":
         """With the new words of a corpus that are neither too rare in it nor too common."""
-        (is_rare, is_common), known = (
-            corpus.rare_and_common(self.min_df),
-            {*self.words, *self.ignored},
-        )
+        (is_rare, is_common), known = corpus.rare_and_common(self.min_df), self._places
         new = [word for word in corpus.vocabulary[~(is_rare | is_common)] if word not in known]
         common = [word for word in corpus.vocabulary[is_common] if word not in known]
+        if not (new or common):
+            return self
         return replace(self, words=self.words + new, ignored=self.ignored + common)
+
+    @cached_property
+    def array(self) -> Array:
+        return np.array(self.words, object)
+
+    @cached_property
+    def _places(self) -> dict[str, int]:
+        return dict.fromkeys(self.ignored, _IGNORED) | {w: at for at, w in enumerate(self.words)}
+
+    def _places_of(self, corpus: Corpus) -> Ints:
+        found = map(self._places.get, corpus.vocabulary.tolist(), repeat(_UNKNOWN))
+        return np.fromiter(found, np.int32, corpus.shape[1])
 
     def corpus(self, data: Any, tokenizer: Tokenizer | None, text: Name = None) -> Corpus:
         """Bare data is read as the training data was."""
@@ -71,14 +85,15 @@ class Vocabulary:
         return corpus
 
     def counts(self, corpus: Corpus) -> Any:
-        return corpus.over(self.words) if corpus.is_named else corpus.counts
+        if not corpus.is_named:
+            return corpus.counts
+        return renumbered(corpus.counts, self._places_of(corpus), len(self.words))
 
     def n_unknown(self, corpus: Corpus) -> Floats:
         """The tokens of each document that are neither known nor ignored."""
-        known = {*self.words, *self.ignored}
-        return corpus.counts @ np.array(
-            [corpus.is_named and word not in known for word in corpus.vocabulary], float
-        )
+        if not corpus.is_named:
+            return np.zeros(len(corpus))
+        return corpus.counts @ (self._places_of(corpus) == _UNKNOWN).astype(float)
 
     def documents(self, tokens: Ints, lengths: Ints) -> Any:
         """In the form of the training data."""
@@ -89,6 +104,6 @@ class Vocabulary:
             )
             matrix = scipy.sparse.csr_array(entries, (len(lengths), len(self.words)))
             return matrix if self.kind == "sparse" else matrix.toarray()
-        words = np.array(self.words, object)[tokens].tolist()
+        words = self.array[tokens].tolist()
         lists = [words[start:end] for start, end in pairwise(bounds_of(lengths).tolist())]
         return lists if self.kind == "tokens" else [" ".join(own) for own in lists]
