@@ -5,6 +5,7 @@ from pathlib import Path
 
 import nltk
 import numpy as np
+import pandas as pd
 import pytest
 from helpers import assert_shares
 from hypothesis import given, settings
@@ -316,3 +317,27 @@ def test_a_written_treebank_grammar_is_the_same_model():
 def test_a_faulty_treebank_is_never_learned(lines, number):
     with pytest.raises(ptheta.PthetaError, match=f"line {number}:"):
         PCFG().fit(lines)
+
+
+def test_a_bare_list_of_words_is_not_guessed_at():
+    model, words = PCFG.from_string(ENGLISH), ["she", "eats"]
+    for method in model.parse, model.span_posteriors:
+        with pytest.raises(ptheta.PthetaError, match=r"Give \[tokens\]"):
+            method(words)
+    assert model.parse([words])[0].leaves() == words
+    assert [bool(tree) for tree in model.parse(pd.Series(words))] == [False, True]
+    with pytest.raises(ptheta.PthetaError, match="not a table"):
+        PCFG().fit(pd.DataFrame({"sentence": ["she eats"]}))
+
+
+def test_what_is_too_large_is_refused_at_once():
+    with pytest.raises(ptheta.PthetaError, match="at most 5,000,000 rules"):
+        PCFG(n_symbols=64).fit([[str(at)] for at in range(80_000)])
+    with pytest.raises(ptheta.PthetaError, match="k can be at most"):
+        PCFG.from_string(ENGLISH).parse("she eats", k=10**9)
+    with pytest.raises(ptheta.PthetaError, match="would not fit"):
+        PCFG.from_string(ENGLISH).sample(10**12)
+    with pytest.raises(ptheta.PthetaError, match="at most 64 symbols"):
+        PCFG(n_symbols=65).fit(["a b"])
+    with pytest.raises(ptheta.PthetaError, match="GB with this grammar"):
+        PCFG.from_string(ENGLISH, max_length=10**6).parse([["she"] * 50_000])

@@ -113,7 +113,7 @@ def with_topics(model: LDA, path: str, text: str | None, encoding: str) -> pd.Da
 
 def write_parses(model: PCFG, sentences: list[Any], k: int | None, path: str) -> int:
     """A tree on each line, blank where there is none; or a table. Gives how many have none."""
-    found = model.parse(sentences, 1 if k is None else k)
+    found = model.parse(iter(sentences), 1 if k is None else k)
     if not k and (path == STANDARD_STREAM or is_plain_text(path)):
         write_lines([str(trees[0]) if trees else "" for trees in found], path)
     else:

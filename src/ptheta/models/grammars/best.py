@@ -25,9 +25,7 @@ class _Ways:
     def __init__(self, parser: Parser, chart: Chart) -> None:
         grammar = parser.grammar
         others, by_head = grammar.by_head
-        size = int(np.diff(by_head).max()) * (len(chart.words) + 1) + int(
-            np.diff(grammar.by_word).max(initial=0)
-        )
+        size = grammar.most_ways[0] * (len(chart.words) + 1) + grammar.most_ways[1]
         self._ways, self._scores = np.empty((size, 2), np.intp), np.empty(size)
         self._tables: tuple[Any, ...] = (
             chart.words,

@@ -92,6 +92,15 @@ class Binarised:
         return others, starts_of(self.rules.heads[others], self.n_symbols)
 
     @cached_property
+    def n_slots(self) -> int:
+        return int(self.pairs[3].max()) + 1
+
+    @cached_property
+    def most_ways(self) -> tuple[int, int]:
+        """The most rules of one symbol that are not lexical, and the most of one word."""
+        return int(np.diff(self.by_head[1]).max()), int(np.diff(self.by_word).max(initial=0))
+
+    @cached_property
     def pairs(self) -> tuple[Ints, Ints, Ints, Ints]:
         """Where each left symbol's pairs start; each pair's right slot and first rule; the slots.
 

@@ -48,11 +48,11 @@ class Parser:
         return grammar.by_word, grammar.rules.heads, self.chances, *grammar.pairs, *self.closure[1:]
 
     def chart_bytes(self, n: int) -> int:
-        return 4 * n * (n + 1) * (self.grammar.n_symbols + int(self.grammar.pairs[3].max()) + 1)
+        return 4 * n * (n + 1) * (self.grammar.n_symbols + self.grammar.n_slots)
 
     def inside(self, words: Ints) -> Chart:
         """A negative code is a word that the grammar lacks."""
-        n, size, n_slots = len(words), self.grammar.n_symbols, int(self.grammar.pairs[3].max()) + 1
+        n, size, n_slots = len(words), self.grammar.n_symbols, self.grammar.n_slots
         n_spans, scales = n * (n + 1) // 2 * bool((words >= 0).all()), np.ones(n)
         left, right = np.zeros(n_spans * size), np.zeros(n_spans * n_slots)
         right_reach = np.zeros((n + 1, n_slots, 2), np.int32)

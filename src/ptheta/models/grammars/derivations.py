@@ -6,8 +6,13 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from ptheta.core.arrays import Floats
+from ptheta.core.errors import DataError
 from ptheta.data.documents.trees import Tree
 from ptheta.models.grammars.grammar import Grammar
+
+_MOST_RULES = 10**7
+_DRAWS_FOR_ONE = 10_000
+_MOST_GENERATIONS = 30
 
 
 def tree_of(grammar: Grammar, rules: Iterable[int], words: list[str] | None = None) -> Tree:
@@ -27,6 +32,21 @@ def tree_of(grammar: Grammar, rules: Iterable[int], words: list[str] | None = No
     return first if isinstance(first, Tree) and not others else Tree("ROOT", top.children)
 
 
+def dies_out(grammar: Grammar) -> bool:
+    """Whether every symbol expects under one descendant at some small depth, and so surely ends."""
+    size, is_symbol = len(grammar.symbols), grammar.bodies >= 0
+    rules = np.repeat(np.arange(len(grammar.heads)), np.diff(grammar.bounds))[is_symbol]
+    heads, parts = grammar.heads[rules], grammar.bodies[is_symbol]
+    chances, expected = grammar.probabilities[rules], np.ones(size)
+    if not np.bincount(grammar.heads, grammar.probabilities, size).all():
+        return False
+    for _ in range(_MOST_GENERATIONS):
+        expected = np.bincount(heads, chances * expected[parts], size)
+        if expected.max() < 0.99:
+            return True
+    return False
+
+
 def given_that_it_ends(grammar: Grammar, endings: Floats) -> Grammar:
     """`endings` is the probability that each symbol's derivation does."""
     factors = np.where(grammar.bodies < 0, 1.0, endings[np.maximum(grammar.bodies, 0)])
@@ -37,18 +57,32 @@ def given_that_it_ends(grammar: Grammar, endings: Floats) -> Grammar:
 
 
 class Drawer:
-    def __init__(self, grammar: Grammar, rng: np.random.Generator) -> None:
-        order = np.argsort(grammar.heads, kind="stable")
-        order = order[grammar.probabilities[order] > 0]
-        groups = np.split(order, grammar.heads[order].searchsorted(range(1, len(grammar.symbols))))
-        self._choices = [
-            (own.tolist(), grammar.probabilities[own].cumsum()[:-1].tolist()) for own in groups
-        ]
-        self._backwards = [body[::-1] for body in grammar.rights]
-        self._words, self._uniforms = grammar.words, _uniforms(rng)
+    def __init__(self, grammar: Grammar) -> None:
+        self._choices: list[tuple[list[int], list[float]]] = [([], []) for _ in grammar.symbols]
+        pairs = zip(grammar.heads.tolist(), grammar.probabilities.tolist(), strict=True)
+        for rule, (head, chance) in enumerate(pairs):
+            if chance > 0:
+                options, ends = self._choices[head]
+                options.append(rule)
+                ends.append(chance + (ends[-1] if ends else 0.0))
+        for _, ends in self._choices:
+            del ends[-1:]
+        self._backwards, self._words = [body[::-1] for body in grammar.rights], grammar.words
 
-    def draw(self, most_words: int, most_rules: int) -> tuple[list[int], list[str]] | None:
-        """The rules and the words of a derivation, unless it passes either limit."""
+    def derivations(
+        self, most_words: int | None, rng: np.random.Generator
+    ) -> Iterator[tuple[list[int], list[str]]]:
+        """The rules and the words of each, without end. One that is too long is drawn again."""
+        most, n_tries = (_MOST_RULES, 10) if most_words is None else (most_words, _DRAWS_FOR_ONE)
+        uniforms, n_failed = _uniforms(rng), 0
+        while n_failed < n_tries:
+            drawn = self._draw(most, uniforms)
+            n_failed = 0 if drawn else n_failed + 1
+            if drawn:
+                yield drawn
+        raise DataError(f"Hardly any sentence of this grammar has at most {most:,} words.")
+
+    def _draw(self, most: int, uniforms: Iterator[float]) -> tuple[list[int], list[str]] | None:
         rules: list[int] = []
         words: list[str] = []
         waiting = [0]
@@ -57,13 +91,13 @@ class Drawer:
                 words.append(self._words[~part])
             else:
                 options, ends = self._choices[part]
-                rules.append(rule := options[bisect.bisect(ends, next(self._uniforms))])
+                rules.append(rule := options[bisect.bisect(ends, next(uniforms))])
                 waiting += self._backwards[rule]
-            if len(words) > most_words or len(rules) > most_rules:
+            if len(words) > most or len(rules) > _MOST_RULES:
                 return None
         return rules, words
 
 
 def _uniforms(rng: np.random.Generator) -> Iterator[float]:
     while True:
-        yield from rng.random(4096).tolist()
+        yield from rng.random(256).tolist()

@@ -8,7 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ptheta.core.arrays import Floats, Ints
+from ptheta.core.errors import DataError
 from ptheta.core.records import stored
+
+_MOST_RULES = 5_000_000
 
 
 class Word(NamedTuple):
@@ -18,6 +21,11 @@ class Word(NamedTuple):
 
 
 Rule = tuple[str, tuple[str | Word, ...]]
+
+
+def check_rule_count(count: int) -> None:
+    if count > _MOST_RULES:
+        raise DataError(f"A grammar can have at most {_MOST_RULES:,} rules, not {count:,}.")
 
 
 @stored("grammar")
@@ -40,6 +48,7 @@ class Grammar:
     def of(
         cls, start: str, rules: dict[Rule, float], shown: dict[str, str] | None = None
     ) -> "Grammar":
+        check_rule_count(len(rules))
         symbols: dict[str, int] = {start: 0}
         words: dict[str, int] = {}
         heads = [symbols.setdefault(head, len(symbols)) for head, _ in rules]

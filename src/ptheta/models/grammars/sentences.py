@@ -1,7 +1,7 @@
 """What users give as sentences or trees."""
 
 import re
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Mapping
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
@@ -12,6 +12,7 @@ from ptheta.data.documents.trees import BRACKETS, Tree, parse_trees
 
 _OPENING = re.compile(r"(?:\(\s*)?\(([^\s()]+)(\s|$)")
 _ATTACHED = re.compile(r"(\W*)(.*?)(n['’]t|['’](?:s|re|ve|ll|d|m))?(\W*)")  # noqa: RUF001
+_MIXED = "Give trees or sentences, not some of each."
 
 
 class Given(NamedTuple):
@@ -28,6 +29,10 @@ class Given(NamedTuple):
                 f"Expected sentences or trees, not {type(data).__name__}. For a file, give its "
                 "text or its lines."
             )
+        if hasattr(data, "columns") or isinstance(data, Mapping):
+            raise DataError("Expected sentences or trees, not a table. Give its column of them.")
+        if hasattr(data, "to_list"):
+            data = data.to_list()
         is_single = isinstance(data, str | Tree) or hasattr(data, "pformat")
         given: Any = [data] if is_single else data
         items: list[Any] = [
@@ -40,10 +45,16 @@ class Given(NamedTuple):
                 )
         if are_trees([own for own in items if isinstance(own, str)], labels):
             if not all(isinstance(own, str) for own in items):
-                raise DataError("Give trees or sentences, not some of each.")
+                raise DataError(_MIXED)
             trees = parse_trees("\n".join(own.removesuffix("\n") for own in items), "The trees")
             return cls(list(trees), is_single and len(trees) == 1)
         return cls(items, is_single)
+
+    @property
+    def are_trees(self) -> bool:
+        if len(kinds := {isinstance(own, Tree) for own in self.items}) > 1:
+            raise DataError(_MIXED)
+        return True in kinds
 
     def tokens(self, known: Container[str] | None) -> list[list[str]]:
         """Texts are split at spaces and, with `known` words, also before and after punctuation."""
@@ -55,6 +66,18 @@ class Given(NamedTuple):
             else [str(token) for token in own]
             for own in self.items
         ]
+
+
+def refuse_bare_tokens(data: Any) -> None:
+    """Several words in a list could be one sentence, or sentences of one word."""
+    are_words = isinstance(data, list | tuple) and all(
+        isinstance(own, str) and len(own.split()) == 1 for own in data
+    )
+    if are_words and len(data) > 1:
+        raise DataError(
+            "This list could be one sentence, or sentences of one word each. Give [tokens] for one "
+            "sentence, or [[word] for word in words] for several."
+        )
 
 
 def are_trees(texts: list[str], labels: Container[str] | None) -> bool:

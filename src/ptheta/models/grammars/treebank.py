@@ -3,8 +3,11 @@
 import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
 
 from ptheta.core.arrays import Floats
+from ptheta.core.settings import check_count, check_switch
 from ptheta.data.documents.trees import Tree
 from ptheta.models.grammars.grammar import Grammar, Rule, Word
 from ptheta.models.grammars.word_shapes import shapes_of
@@ -15,10 +18,16 @@ _FUNCTIONS = (
 )
 _FUNCTION_TAGS = re.compile(rf"(?<=.)([-=]({_FUNCTIONS}|\d+))+$")
 _TRACE = "-NONE-"
+_TREES_TO_REFINE = 200
 _RARE_WORD = 2
 _WORD_SHARED = 20
 _GLUE, _PIECE = "GLUE<>", "PIECE<>"
 _GLUE_SHARE = 1e-9
+
+
+@lru_cache(4096)
+def _without_functions(label: str) -> str:
+    return _FUNCTION_TAGS.sub("", label)
 
 
 def _is_tag(node: Tree) -> bool:
@@ -33,6 +42,21 @@ class Reading:
     siblings: int | None
     smooths: bool
     keeps_functions: bool
+
+    @classmethod
+    def of(cls, model: Any, n_trees: float) -> "Reading":
+        refines = bool(n_trees >= _TREES_TO_REFINE)
+
+        def chosen(name: str, usual: Any) -> Any:
+            return usual if getattr(model, name) == "auto" else getattr(model, name)
+
+        siblings = chosen("siblings", 1 if refines else None)
+        return cls(
+            check_count("parents", chosen("parents", int(refines)), 0),
+            None if siblings is None else check_count("siblings", siblings, 0),
+            check_switch("smoothing", chosen("smoothing", refines)),
+            check_switch("function_tags", chosen("function_tags", not refines)),
+        )
 
     def grammar(self, trees: list[Tree], weights: Floats) -> Grammar:
         counts: dict[Rule, float] = defaultdict(float)
@@ -55,7 +79,7 @@ class Reading:
         )
 
     def _label(self, node: Tree) -> str:
-        return node.label if self.keeps_functions else _FUNCTION_TAGS.sub("", node.label)
+        return node.label if self.keeps_functions else _without_functions(node.label)
 
     def _count(
         self, tree: Tree, weight: float, counts: dict[Rule, float], shown: dict[str, str]
@@ -74,24 +98,29 @@ class Reading:
                 # A trace, and whatever held only traces, covers no word.
                 if node.children and not body and labels:
                     continue
-                above = (
-                    labels[: -self.parents - 1 : -1] if self.smooths or not _is_tag(node) else []
-                )
-                name = label + "".join(f"^<{own}>" for own in above[: 1 if _is_tag(node) else None])
-                name += (
-                    self._marks(node, label, body, shown)
-                    if self.parents and self.smooths and labels
-                    else ""
-                )
+                name = self._name(node, label, labels, body, shown) if self.parents else label
                 shown[name] = label
                 self._count_rule(name, body, weight, counts, shown)
                 bodies[-1].append(name)
         return str(bodies[0][0])
 
+    def _name(
+        self,
+        node: Tree,
+        label: str,
+        ancestors: list[str],
+        body: list[str | Word],
+        shown: dict[str, str],
+    ) -> str:
+        if not ancestors or ((is_tag := _is_tag(node)) and not self.smooths):
+            return label
+        if is_tag:
+            return f"{label}^<{ancestors[-1]}>"
+        name = label + "".join(f"^<{own}>" for own in ancestors[: -self.parents - 1 : -1])
+        return name + self._marks(node, label, body, shown) if self.smooths else name
+
     def _marks(self, node: Tree, label: str, body: list[str | Word], shown: dict[str, str]) -> str:
         """What a phrase holds that those around it care about."""
-        if _is_tag(node):
-            return ""
         inner = [shown[part] for part in body if isinstance(part, str)]
         marks = "^U" * (len(body) == 1)
         if label == "VP":

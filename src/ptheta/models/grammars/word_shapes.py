@@ -17,7 +17,11 @@ _ENDINGS = (
     "s",
     "y",
 )
-PREFIX = "UNK"
+_PREFIX = "UNK"
+
+
+def is_shape(name: str) -> bool:
+    return name.startswith(f"{_PREFIX}<")
 
 
 def shapes_of(word: str) -> list[str]:
@@ -38,4 +42,4 @@ def shapes_of(word: str) -> list[str]:
     ending = next(
         (own for own in _ENDINGS if len(word) > len(own) + 1 and lower.endswith(own)), "plain"
     )
-    return [f"{PREFIX}<{case}><{ending}>", f"{PREFIX}<{case}><plain>", f"{PREFIX}<lower><plain>"]
+    return [f"{_PREFIX}<{case}><{ending}>", f"{_PREFIX}<{case}><plain>", f"{_PREFIX}<lower><plain>"]
