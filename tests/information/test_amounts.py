@@ -234,3 +234,26 @@ def test_tables_and_mutual_information():
     )
     with pytest.raises(ptheta.PthetaError, match="hardly repeat"):
         info.mutual_information(people(), "weight", "job")
+
+
+def test_labels_of_any_kind_with_gaps_and_weights():
+    rng = np.random.default_rng(0)
+    x, y, z, weights = rng.integers(4, size=(4, 300))
+    gapped = [None if own == 3 else str(own) for own in x]
+    kept = np.repeat(np.flatnonzero(x != 3), weights[x != 3])
+    for first in gapped, pd.Series(gapped, dtype="category"), pl.Series(gapped):
+        assert info.mutual_information(first, y, sample_weight=weights) == pytest.approx(
+            mutual_info_score(x[kept], y[kept])
+        )
+    cube = np.histogramdd(np.c_[x, y, z], 4)[0]
+    within = sum(
+        np.mean(z == own) * mutual_info_score(x[z == own], y[z == own]) for own in range(4)
+    )
+    for found in (
+        info.mutual_information(cube, 0, 1, given=2),
+        info.mutual_information(x, y, given=z),
+    ):
+        assert found == pytest.approx(within)
+    assert info.entropy([1e308] * 4, base=2) == pytest.approx(2)
+    with pytest.raises(ptheta.PthetaError, match="No row"):
+        info.mutual_information([None, "a"], ["b", None])

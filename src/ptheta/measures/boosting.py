@@ -8,7 +8,7 @@ from sklearn.model_selection import StratifiedKFold
 from ptheta.core.arrays import Bools, Floats
 
 
-def _varying(rows: Floats) -> Bools:
+def has_values(rows: Floats) -> Bools:
     """The trees refuse a column with nothing in it."""
     return np.isnan(rows).sum(axis=0) < len(rows)
 
@@ -17,7 +17,7 @@ def detection_auc(real: Floats, other: Floats, is_level: Bools, seed: int) -> fl
     """The 3-fold AUC of telling the two apart: 0.5 if that is impossible, 1 if it is certain."""
     rows, labels, scores = np.r_[real, other], np.repeat([0, 1], [len(real), len(other)]), []
     for training, test in StratifiedKFold(3, shuffle=True, random_state=seed).split(rows, labels):
-        used = _varying(rows[training])
+        used = has_values(rows[training])
         trees = HistGradientBoostingClassifier(
             categorical_features=is_level[used], random_state=seed
         )
@@ -31,7 +31,7 @@ def usefulness(
 ) -> dict[str, float]:
     """How well trees fitted to some rows predict a column of others: accuracy and AUC, or R²."""
     training, test = (rows[~np.isnan(rows[:, target])] for rows in (training, test))
-    used = _varying(training) & (np.arange(len(is_level)) != target)
+    used = has_values(training) & (np.arange(len(is_level)) != target)
     if len(training) < 2 or len(test) < 2 or not used.any():
         return {}
     settings = {

@@ -85,9 +85,8 @@ class Pairs(NamedTuple):
         for (a, b), table in self.tables.items():
             expected = _independent(table)
             spare = [int(np.count_nonzero(table.sum(axis=axis))) - 1 for axis in (0, 1)]
-            excess = ((table - expected)[expected > 0] ** 2 / expected[expected > 0]).sum() - spare[
-                0
-            ] * spare[1] / self.n_rows
+            chi_square = ((table - expected)[expected > 0] ** 2 / expected[expected > 0]).sum()
+            excess = chi_square - spare[0] * spare[1] / self.n_rows
             matrix[a, b] = matrix[b, a] = np.sqrt(max(excess, 0.0) / max(min(spare), 1))
         return matrix
 

@@ -11,6 +11,7 @@ from sklearn.linear_model import LogisticRegression
 
 from ptheta.core.arrays import Bools, Floats, Ints
 from ptheta.core.threads import thread_count
+from ptheta.measures.boosting import has_values
 
 _NEIGHBOURS = 10
 _FOLDS = 4
@@ -65,7 +66,7 @@ def by_classifier(
         sizes = np.bincount(labels[training], minlength=2)
         if not (test.any() and sizes.min() > 1):
             continue
-        used = ~np.isnan(rows[training]).all(axis=0)
+        used = has_values(rows[training])
         trees = HistGradientBoostingClassifier(
             learning_rate=0.15,
             max_iter=300 if sizes.min() >= 100 else 30,

@@ -7,13 +7,13 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from ptheta.core.arrays import Array, Floats, Ints
 from ptheta.core.threads import row_slices
+from ptheta.measures.neighbours import share_within
 
 _PATCH = 5
 _FILTERS = 16
 _GRID = 4
 _MOST_SIDE = 64
 _THUMBNAIL = 32
-_NEIGHBOURS = 5
 
 
 @cache
@@ -104,6 +104,4 @@ def nearest(queries: Array, points: Array, skipping: Ints | None) -> tuple[Ints,
 
 def share_among(others: Floats, points: Floats) -> float:
     """The share of others that lie among the points (Kynkäänniemi et al. 2019)."""
-    k = min(_NEIGHBOURS, len(points) - 1)
-    radii = np.partition(squared_distances(points, points), k, axis=1)[:, k]
-    return float((squared_distances(others, points) <= radii + 1e-9).any(axis=1).mean())
+    return share_within(squared_distances(others, points), squared_distances(points, points))

@@ -65,9 +65,14 @@ class Neighbours:
 
     def coverage(self, others: Floats) -> float:
         """The share of others that lie among these rows (Kynkäänniemi et al. 2019)."""
-        k = min(_NEIGHBOURS, len(self.points) - 1)
-        radii = np.partition(self.distances(self.points), k, axis=1)[:, k]
-        return float((self.distances(others) <= radii + 1e-12).any(axis=1).mean())
+        return share_within(self.distances(others), self.distances(self.points))
+
+
+def share_within(to_points: Floats, between_points: Floats) -> float:
+    """The share of rows that are as near to a point as its fifth neighbour is."""
+    k = min(_NEIGHBOURS, len(between_points) - 1)
+    radii = np.partition(between_points, k, axis=1)[:, k]
+    return float((to_points <= radii + 1e-9).any(axis=1).mean())
 
 
 def nearer_share(queries: Floats, first: Floats, second: Floats) -> float:

@@ -43,9 +43,13 @@ class Amount(float):
 
     def within(self, low: float, high: float = math.inf) -> "Amount":
         """Rounding and sampling error can take an amount past what is possible."""
+        if low <= self <= high:
+            return self
         return Amount(min(max(self, low), high), self.standard_error, self.method)
 
     def in_base(self, base: float | None) -> "Amount":
+        if base is None:
+            return self
         unit = nats_in(base)
         return Amount(self / unit, self.standard_error / unit, self.method)
 

@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Iterable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import pandas as pd
 from bitarray import bitarray
 from bitarray.util import deserialize, serialize
 
-from ptheta.api.information.counts import Shares
+from ptheta.api.information.counts import Shares, as_pandas
 from ptheta.api.information.laws import MOST_OUTCOMES, law_of
 from ptheta.core.errors import DataError, UnsupportedError
 from ptheta.measures import huffman, information
@@ -42,9 +43,12 @@ class HuffmanCode:
         )
         lengths = huffman.code_lengths(np.array(list(self.probabilities.values())))
         self._bits = dict(zip(self.probabilities, huffman.canonical_codes(lengths), strict=True))
-        self._fingerprint = zlib.crc32(repr(list(self.codes.items())).encode(errors="replace"))
         self._is_bytes = isinstance(distribution, bytes)
         self._is_text = isinstance(distribution, str)
+
+    @cached_property
+    def _fingerprint(self) -> int:
+        return zlib.crc32(repr(list(self.codes.items())).encode(errors="replace"))
 
     @property
     def codes(self) -> dict[Any, str]:
@@ -78,7 +82,7 @@ class HuffmanCode:
 
     def encode(self, message: Iterable[Any]) -> bytes:
         """The message's bits, with 5 more bytes that give their number and check them."""
-        if isinstance(message, pd.DataFrame):
+        if isinstance(message := as_pandas(message), pd.DataFrame):
             is_one = message.shape[1] == 1
             message = message.iloc[:, 0] if is_one else message.itertuples(index=False, name=None)
         symbols = message.tolist() if isinstance(message, np.ndarray | pd.Series) else message

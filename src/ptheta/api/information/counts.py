@@ -9,6 +9,7 @@ import pandas as pd
 
 from ptheta.core.arrays import Floats
 from ptheta.core.errors import DataError, first_line, listed
+from ptheta.measures import information
 
 _COUNT_NAMES = ("count", "proportion", "probability")
 
@@ -22,29 +23,34 @@ class Shares(NamedTuple):
     @classmethod
     def of(cls, given: Any) -> "Shares":
         """Numbers are probabilities or counts. Text and other symbols are counted."""
+        if type(given) is np.ndarray and given.dtype.kind in "iuf":
+            return cls(normalised(given, None), None)
         if isinstance(given := as_pandas(given), pd.Series | pd.DataFrame):
             counts = as_counts(given)
             given = counts if counts is not None else _counted(given)
             if not given.index.is_unique:
                 given = given.groupby(level=list(range(given.index.nlevels)), dropna=False).sum()
-            return cls(normalised(given, given.index), given.index)
+            return cls(normalised(given.to_numpy(), given.index), given.index)
         if isinstance(given, Mapping):
-            outcomes = pd.Index(list(given), dtype=object, tupleize_cols=False)
+            outcomes = pd.Index(np.fromiter(given, object, len(given)), object, copy=False)
             return cls(normalised(list(given.values()), outcomes), outcomes)
         if isinstance(given, str | bytes):
             return cls.of(Counter(given))
         try:
-            is_numeric = np.asarray(given).dtype.kind in "iufc"
-            symbols = None if is_numeric else pd.Series(list(given), dtype=object).dropna()
+            are_words = isinstance(given, list) and given and isinstance(given[0], str)
+            is_numeric = not are_words and (numbers := np.asarray(given)).dtype.kind in "iufc"
+            seen = Counter(() if is_numeric else given)
         except (TypeError, ValueError) as error:
             raise DataError(
-                f"Expected probabilities, counts or a model: {first_line(error)}."
+                "Expected symbols, a model, or probabilities or counts in a rectangular array: "
+                f"{first_line(error)}."
             ) from error
-        if symbols is None or symbols.map(_is_number).all():
-            return cls(normalised(given, None), None)
-        if not symbols.map(pd.api.types.is_hashable).all():
-            raise DataError("Probabilities or counts must be numbers in a rectangular array.")
-        return cls.of(Counter(symbols))
+        if is_numeric:
+            return cls(normalised(numbers, None), None)
+        symbols = {own: count for own, count in seen.items() if pd.isna(own) is not True}
+        return (
+            cls(normalised(given, None), None) if all(map(_is_number, symbols)) else cls.of(symbols)
+        )
 
     @property
     def index(self) -> pd.Index:
@@ -104,11 +110,13 @@ def _is_number(value: Any) -> bool:
 
 def normalised(counts: Any, outcomes: pd.Index | None) -> Floats:
     try:
-        numbers = np.array(counts, dtype=float, ndmin=1)
+        numbers = np.array(counts, dtype=float, order="C", ndmin=1)
     except (TypeError, ValueError) as error:
         raise DataError(
             f"Probabilities and counts must be numbers: {first_line(error)}."
         ) from error
+    if information.normalise(numbers.ravel()):
+        return numbers
     if (wrong := ~((numbers >= 0) & (numbers < np.inf))).any():
         at = int(wrong.argmax())
         where = f"entry {at + 1}" if outcomes is None else f"that of {outcomes.tolist()[at]!r}"
@@ -116,10 +124,7 @@ def normalised(counts: Any, outcomes: pd.Index | None) -> Floats:
             f"Probabilities and counts cannot be negative, infinite or NaN, but {where} is "
             f"{numbers.flat[at]}."
         )
-    if not numbers.any():
-        raise DataError("There is no distribution here: no probability or count is above 0.")
-    numbers /= numbers.max() if numbers.max() > 1e290 else 1.0
-    return numbers / numbers.sum()
+    raise DataError("There is no distribution here: no probability or count is above 0.")
 
 
 def aligned(p: Shares, q: Shares, needs_all: bool) -> tuple[Floats, Floats]:

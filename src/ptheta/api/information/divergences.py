@@ -124,7 +124,7 @@ def js_divergence(
 
         def half(one: Law, other: Law) -> Amount:
             def terms(points: pd.DataFrame) -> Floats:
-                return math.log(2) - np.logaddexp(0.0, -_log_ratio(one, other, points))
+                return information.js_terms(_log_ratio(one, other, points))
 
             return _mean(one, terms, [one, other], n_samples, rng)
 

@@ -19,6 +19,7 @@ from ptheta.data.inference import ColumnTypes, infer_schema
 from ptheta.data.storage import Name, as_arrow
 from ptheta.data.table import Table
 from ptheta.measures import density_ratios
+from ptheta.measures.information import js_terms
 from ptheta.models.mixtures.gaussian import GaussianMixture
 
 MOST_ROWS = 100_000
@@ -111,10 +112,7 @@ def kl_of(own: Floats, other: Floats) -> Amount:
 
 
 def js_of(own: Floats, other: Floats) -> Amount:
-    first, second = (
-        Amount.mean_of(math.log(2) - np.logaddexp(0.0, -ratios), "classifier")
-        for ratios in (own, -other)
-    )
+    first, second = (Amount.mean_of(js_terms(ratios), "classifier") for ratios in (own, -other))
     return first.averaged_with(second).within(0.0)
 
 

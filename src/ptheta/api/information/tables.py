@@ -1,13 +1,14 @@
 """Joint, marginal and conditional tables of discrete columns."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from ptheta.api.information.counts import as_counts, normalised
 from ptheta.api.information.laws import MOST_OUTCOMES, law_of
+from ptheta.core.arrays import Floats
 from ptheta.core.errors import DataError, SettingError, UnsupportedError
 from ptheta.core.settings import check_weights
 from ptheta.data.schema import find_column
@@ -16,6 +17,8 @@ from ptheta.data.table import Table
 
 Columns = Name | Sequence[Name]
 
+NO_ROWS = "No row has a value in all of these columns."
+
 _MOST_CELLS = 10**8
 
 
@@ -23,6 +26,45 @@ def names_in(columns: Columns) -> list[Name]:
     if columns is None:
         return []
     return list(columns) if pd.api.types.is_list_like(columns) else [columns]
+
+
+class Cells(NamedTuple):
+    """Rows of some named columns, which are equally likely unless they have `weights`."""
+
+    names: list[Name]
+    columns: list[Any]
+    weights: Floats | None
+
+    @classmethod
+    def of(cls, data: Any, names: list[Name], sample_weight: Any) -> "Cells":
+        """Of what `joint_table` takes, other than a model."""
+        if isinstance(data, np.ndarray | list | tuple):
+            counts = normalised(data, None)
+            axes = [find_column(name, range(counts.ndim)) for name in names or range(counts.ndim)]
+            places = np.nonzero(np.ones(counts.shape, bool))
+            return cls(list(axes), [places[at] for at in axes], counts.ravel())
+        shares = as_counts(data)
+        if shares is not None and not any(
+            name in getattr(data, "columns", ()) and name not in shares.index.names
+            for name in names
+        ):
+            table, weights = (
+                Table(shares.index.to_frame(index=False)),
+                normalised(shares, shares.index),
+            )
+            return cls._in(table, names, weights)
+        return cls._in(table := Table.of(data), names, check_weights(sample_weight, table.n_rows))
+
+    @classmethod
+    def _in(cls, table: Table, names: list[Name], weights: Floats | None) -> "Cells":
+        positions = [find_column(name, table.names) for name in names or table.names]
+        columns = [
+            table.source.iloc[:, at].array
+            if table.container == "pandas"
+            else as_arrow(table.column(at)).to_pandas().array
+            for at in positions
+        ]
+        return cls([table.names[at] for at in positions], columns, weights)
 
 
 def joint_table(data: Any, columns: Columns = None, *, sample_weight: Any = None) -> pd.Series:
@@ -43,35 +85,12 @@ def joint_table(data: Any, columns: Columns = None, *, sample_weight: Any = None
                 "joint_table(model.sample(n))."
             )
         return pd.Series(listing.values, listing.outcomes, name="probability")
-    if isinstance(data, np.ndarray | list | tuple):
-        counts = normalised(data, None)
-        cells = pd.MultiIndex.from_product(map(range, counts.shape), names=range(counts.ndim))
-        data = pd.Series(counts.ravel(), cells)
-    shares = as_counts(data)
-    if shares is not None and not any(
-        name in getattr(data, "columns", ()) and name not in shares.index.names for name in names
-    ):
-        frame = shares.index.to_frame(index=False)
-        return _tabulated(Table(frame), names, normalised(shares, shares.index))
-    table = Table.of(data)
-    return _tabulated(table, names, check_weights(sample_weight, table.n_rows))
-
-
-def _tabulated(table: Table, names: list[Name], weights: Any) -> pd.Series:
-    positions = [find_column(name, table.names) for name in names or table.names]
-    keys = [
-        table.source.iloc[:, at].reset_index(drop=True)
-        if table.container == "pandas"
-        else as_arrow(table.column(at)).to_pandas()
-        for at in positions
-    ]
-    counts = pd.Series(1.0 if weights is None else weights, range(table.n_rows))
-    sums = counts.groupby(keys, observed=True).sum()
+    names, keys, weights = Cells.of(data, names, sample_weight)
+    counts = pd.Series(1.0 if weights is None else weights, range(len(keys[0])))
+    sums = counts.groupby(list(map(pd.Series, keys)), observed=True).sum()
     if not sums.any():
-        raise DataError("No row has a value in all of these columns.")
-    return (
-        (sums / sums.sum()).rename("probability").rename_axis([table.names[at] for at in positions])
-    )
+        raise DataError(NO_ROWS)
+    return (sums / sums.sum()).rename("probability").rename_axis(names)
 
 
 def marginal_table(data: Any, columns: Columns, *, sample_weight: Any = None) -> pd.Series:
