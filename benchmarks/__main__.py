@@ -21,13 +21,14 @@ from benchmarks import (
     synthetic,
     tables,
     text,
+    words,
 )
 from benchmarks.harness import HEADER
 from ptheta.core.threads import thread_count
 
 SUITES = gaussian.SUITES | tables.SUITES | synthetic.SUITES | deep.SUITES | digits.SUITES
 SUITES |= classifiers.SUITES | sequences.SUITES | text.SUITES | images.SUITES | scale.SUITES
-SUITES |= everywhere.SUITES
+SUITES |= words.SUITES | everywhere.SUITES
 SUITES |= shell.SUITES
 
 

@@ -60,7 +60,7 @@ def quality(topics: Topics, train: Any, test: Any) -> tuple[float, float]:
     return float(np.exp(-scores.sum() / sizes.sum())), float(npmi(train, top).mean())
 
 
-def _pairs(counts: Any) -> list[list[tuple[int, int]]]:
+def count_pairs(counts: Any) -> list[list[tuple[int, int]]]:
     parts = (
         np.split(own.astype(int), counts.indptr[1:-1]) for own in (counts.indices, counts.data)
     )
@@ -75,7 +75,7 @@ def by_tomotopy(train: Any, k: int, learns: bool) -> tuple[float, Topics]:
 
     model = tomotopy.LDAModel(k=k, alpha=_ALPHA, eta=_ETA, seed=0)
     model.optim_interval = 10 if learns else 0
-    for pairs in filter(None, _pairs(train)):
+    for pairs in filter(None, count_pairs(train)):
         model.add_doc([str(word) for word, count in pairs for _ in range(count)])
     started = time.perf_counter()
     model.train(500, workers=thread_count())
@@ -89,7 +89,7 @@ def by_tomotopy(train: Any, k: int, learns: bool) -> tuple[float, Topics]:
 def _by_gensim(train: Any, k: int) -> tuple[float, Topics]:
     from gensim.models import LdaModel
 
-    pairs, started = _pairs(train), time.perf_counter()
+    pairs, started = count_pairs(train), time.perf_counter()
     model = LdaModel(pairs, k, passes=10, alpha=_ALPHA, eta=_ETA, eval_every=None, random_state=0)
     seconds = time.perf_counter() - started
     return seconds, Topics(model.state.sstats.T.copy(), np.full(k, _ALPHA), _ETA)
