@@ -343,3 +343,10 @@ def test_threads_share_a_model():
         for method in "transform", "score_samples":
             for found in pool.map(getattr(model, method), [counts] * 4):
                 np.testing.assert_array_equal(found, getattr(fitted(), method)(counts))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_few_long_documents_each_get_their_topic(seed):
+    topics = planted()[1][:3]
+    counts = np.random.default_rng(seed).multinomial(3000, topics)
+    assert matched(LDA(3, random_state=seed).fit(counts), topics)[1] < 0.1

@@ -2,16 +2,14 @@
 
 import math
 import time
-import warnings
 from typing import Any
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 
 from ptheta.api.catalogue import models_listed, seeded
 from ptheta.api.leaderboard import Entry, Leaderboard
 from ptheta.core.errors import DataError, SettingError
-from ptheta.core.progress import task
+from ptheta.core.progress import muted, task
 from ptheta.core.settings import Seed, check_weights, generator
 from ptheta.data.documents.corpus import Corpus
 from ptheta.data.inference import ColumnTypes
@@ -63,7 +61,7 @@ def rank_models(
 
 def _entry(name: str, model: LDA, data: Corpus, fold: Any, weights: Any) -> Entry:
     (training, held_out), started = fold, time.perf_counter()
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+    with muted():
         model.fit(data[training], sample_weight=weights[training])
     seconds = time.perf_counter() - started
     scores, sizes = model.topics_.completion(model._counts(data[held_out]), model.n_jobs)

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from sklearn.exceptions import ConvergenceWarning
 
 from ptheta.api.evaluation.views import Views
 from ptheta.api.information.amounts import Amount
@@ -164,7 +163,7 @@ def _spread_out(rows: Floats, rng: np.random.Generator) -> Floats:
 
 def _biases(first: Floats, second: Floats, kind: str, rng: np.random.Generator) -> Floats:
     """The estimator's errors on samples of mixtures fitted to these, whose ratio is known."""
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+    with muted():
         p, q = (
             GaussianMixture(random_state=rng).fit(rows[:_MODELLED_ROWS]) for rows in (first, second)
         )

@@ -29,6 +29,7 @@ _ALIKE = 0.65
 _EMPTY = 0.1
 # Over-relaxation: sweeps creep the same way many times over, so each goes this much farther.
 _STRIDE = 1.8
+_SLOWING = 0.8
 # The random start makes the likelihood swing for so many sweeps. Later, that means overshooting.
 _RESTLESS_SWEEPS = 12
 
@@ -77,6 +78,7 @@ class Collapsed:
     """The executor of EM's loop, in which a pass is a sweep and the parameters are the priors."""
 
     total_weight = 1.0
+    _last: float | None
 
     def __init__(
         self, counts: Any, weights: Floats, k: int, rng: np.random.Generator, n_jobs: int | None
@@ -85,6 +87,8 @@ class Collapsed:
         self._lengths = document_lengths(counts).astype(np.float32)
         self._by_document = zero_rows(counts.shape[0], k)
         self._by_word = zero_rows(counts.shape[1], k)
+        # Where a topic has only a document or two, nothing else can vouch for their words.
+        self._doubt = np.float32(np.interp(weights.sum() / k, (2, 10), (0, 1)))
         work = counts.nnz * (padded(k) + 16)
         n_parts = 1 if work < 2**21 else 2 if work < 2**25 else 4 if work < 2**27 else 8
         parts = document_blocks(counts.indptr, counts.nnz // n_parts + 1)
@@ -129,14 +133,15 @@ class Collapsed:
                 self._n_jobs,
             )
         self._sizes = self._weights.astype(float) @ self._by_document
-        self._stride, self._last = _STRIDE, -np.inf
+        self._stride, self._last = _STRIDE, None
 
     def expect(self, parameters: Any) -> Expectation:
-        found = self._sweep(parameters, self._stride)
-        if found.log_likelihood < self._last and parameters.n_steps >= _RESTLESS_SWEEPS:
-            self._stride = (1 + self._stride) / 2
-        self._last = found.log_likelihood
-        return found
+        """The likelihood is the mean of two sweeps', since long strides make it zigzag."""
+        now, statistics = self._sweep(parameters, self._stride)
+        before, self._last = now if self._last is None else self._last, now
+        if now < before and parameters.n_steps >= _RESTLESS_SWEEPS:
+            self._stride = 1 + (self._stride - 1) * _SLOWING
+        return Expectation((before + now) / 2, statistics)
 
     def _sweep(self, parameters: Priors, stride: float) -> Expectation:
         alpha, prior_total = singles(parameters.alpha), parameters.eta * len(self._by_word)
@@ -152,6 +157,7 @@ class Collapsed:
                 alpha,
                 np.float32(parameters.eta),
                 np.float32(stride),
+                self._doubt,
                 block.shares,
                 self._by_document,
                 self._by_word,

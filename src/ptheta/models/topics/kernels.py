@@ -64,6 +64,7 @@ def sweep(
     alpha: Floats,
     eta: np.float32,
     stride: np.float32,
+    doubt: np.float32,
     shares: Floats,
     by_document: Floats,
     by_word: Floats,
@@ -73,9 +74,9 @@ def sweep(
 ) -> None:
     """One collapsed variational update of each entry (CVB0; Asuncion et al. 2009).
 
-    All of a document's copies of a word are left out of the word's counts, since they would vouch
-    for each other and heap rare words into topics of their own. The shares move `stride` times as
-    far as the update says.
+    A share `doubt` of a document's other copies of a word is left out of the word's counts too,
+    since they would vouch for each other and heap rare words into topics of their own. The shares
+    move `stride` times as far as the update says.
 
     The entries of document `first + i` lie from bounds[i]. `totals` holds each topic's count and
     prior. `work` is (4, topics): the last row gets the pull on alpha. `measures` gets the weight
@@ -91,7 +92,7 @@ def sweep(
         for entry in range(bounds[row], bounds[row + 1]):
             word, count, total = np.uint64(words[entry]), counts[entry], fill_singles(0.0)
             own, coming = min(count, np.float32(1.0)), words[min(entry + _WORDS_AHEAD, last)]
-            copies = count * min(weight, np.float32(1.0))
+            copies = (own + doubt * (count - own)) * min(weight, np.float32(1.0))
             for group in range(0, width, WIDTH):
                 prefetch(by_word, coming, group)
                 old = load(shares, (entry, group))
