@@ -128,7 +128,8 @@ def count_words(
 ) -> tuple[Any, list[str], bool]:
     """The counts, their words in order, and whether the documents were texts."""
     places: dict[str, int] = {}
-    parts, are_listed = [], False
+    parts: list[tuple[Any, Any, Any]] = []
+    are_listed = False
     for block, are_listed in _blocks(documents):
         matrix, words = _count_block(block, are_listed, tokenizer)
         # A block that is not full is the last.

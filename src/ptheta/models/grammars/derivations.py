@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from ptheta.core.arrays import Floats
+from ptheta.core.arrays import Array, Floats
 from ptheta.core.errors import DataError
 from ptheta.data.documents.trees import Tree
 from ptheta.models.grammars.grammar import Grammar
@@ -37,7 +37,8 @@ def dies_out(grammar: Grammar) -> bool:
     size, is_symbol = len(grammar.symbols), grammar.bodies >= 0
     rules = np.repeat(np.arange(len(grammar.heads)), np.diff(grammar.bounds))[is_symbol]
     heads, parts = grammar.heads[rules], grammar.bodies[is_symbol]
-    chances, expected = grammar.probabilities[rules], np.ones(size)
+    chances = grammar.probabilities[rules]
+    expected: Array = np.ones(size)
     if not np.bincount(grammar.heads, grammar.probabilities, size).all():
         return False
     for _ in range(_MOST_GENERATIONS):
