@@ -146,6 +146,7 @@ def test_best_parses_equal_nltks_and_samples_follow_the_scores():
         ("# Comment\n%start B\nA -> 'x'\nB -> A \\\n A | \"it's\" # another", "x x", math.log(0.5)),
         ("S -> 'x' S [1e-30] | 'y' [1.0]", "x " * 199 + "y", 199 * math.log(1e-30)),
         ("S -> S 'x' [1e-30] | 'y' [1.0]", "y" + " x" * 199, 199 * math.log(1e-30)),
+        ("S -> 'x' [ 0.5\x1f] | 'y'", "x", math.log(0.5)),
         ("S -> 'x' [1.0]", "x x", -math.inf),
         ("S -> 'x' [1.0]", "z", -math.inf),
     ],

@@ -12,7 +12,7 @@ _PART = re.compile(
     r"""\s*(?:(?P<arrow>->|→)|(?P<bar>\|)|\[(?P<chance>[^\]]*)\]|(?P<word>"[^"]*"|'[^']*')"""
     r"|(?P<symbol>[\w/](?:(?!->)[\w/^<>$-])*)|(?P<comment>#.*)|(?P<other>\S))"
 )
-_NUMBER = re.compile(r"\s*(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?\s*")
+_NUMBER = re.compile(r"(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?")
 _ESCAPE = re.compile(r"_x([0-9a-f]{2,5})_")
 # Comments to NLTK, which hold what its notation cannot.
 _SHOWN = re.compile(r"^#: (\S+) is shown as \[(\S*)\]", re.MULTILINE)
@@ -54,7 +54,7 @@ def _rules_in(line: str) -> list[tuple[Rule, float | None]]:
             hint = "has no closing one" if text in "'\"[" else "is not expected there"
             raise _LineError(f"{text} {hint}. Quote words, and put | between a symbol's rules")
         elif kind == "chance":
-            if not _NUMBER.fullmatch(text) or float(text) > 1:
+            if not _NUMBER.fullmatch(text := text.strip()) or float(text) > 1:
                 raise _LineError(f"[{text}] is not a probability from 0 to 1")
             chance = float(text)
         else:
