@@ -65,6 +65,17 @@ def test_weak_candidates_are_dropped_on_a_subsample():
     assert board.entries[1].note.startswith("dropped early") and board.best.n_components_ == 2
 
 
+def test_a_short_table_fits_each_fold_once_and_stops_when_one_is_left(monkeypatch):
+    fits, fit = [], Independent.fit
+    monkeypatch.setattr(
+        Independent, "fit", lambda *own, **more: fits.append(1) or fit(*own, **more)
+    )
+    rows = measurements(240)
+    ptheta.compare(rows, CLASSICAL, random_state=0)
+    assert len(fits) == 5
+    assert not isinstance(ptheta.fit(rows, random_state=0), Independent) and len(fits) == 7
+
+
 def test_the_same_seed_chooses_the_same_model():
     first, second = (
         ptheta.fit(measurements(200), random_state=1).sample(5, random_state=0) for _ in range(2)

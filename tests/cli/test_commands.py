@@ -141,6 +141,8 @@ def test_sequences_in_a_long_table(shell, name):
         )
     elif name in ("vector-ar", "state-space"):
         assert len(frame(shell("predict visits.ptheta visits.csv").out)) == len(table)
+    for command in "forecast", "score":
+        assert "replace" in shell(f"{command} visits.ptheta visits.csv -o visits.csv", status=1).err
     assert "--given does not apply" in shell("sample visits.ptheta --given a=b", status=1).err
 
 
@@ -165,6 +167,7 @@ def test_sequences_in_text_files(shell):
     shell("fit words.txt --model markov-chain")
     shell("sample words.ptheta -n 4 --length 2 -o more.txt")
     assert [len(line.split()) for line in Path("more.txt").read_text().splitlines()] == [2] * 4
+    assert "--sequences" in shell("fit words.txt --model independent").err
     assert "bits/step" in shell("compare genes.fasta").out
     assert "model of table" in shell("forecast model people.csv", status=1).err
 
@@ -198,7 +201,7 @@ def test_topics(shell, source):
     assert "herring" in shell("inspect lda").out and "herring" in Path("lda.html").read_text()
     shell(f"compare {source} --stop-words stop.txt -o best")
     assert "build" not in ptheta.load("best").vocabulary_
-    assert "for table or sequences" in shell("impute lda texts.txt", status=1).err
+    assert "for tables or sequences" in shell("impute lda texts.txt", status=1).err
 
 
 def test_documents_are_read_as_the_model_reads_them(shell):
@@ -314,7 +317,7 @@ def test_compare_evaluate_and_the_report(shell):
     ).out
     assert out.startswith("The synthetic data copies") and "target_accuracy" in out
     assert "copies its training data" in Path("copy.html").read_text()
-    assert "resembles" in shell("evaluate people.csv best.ptheta --seed 0").out
+    assert "resembles" in shell("evaluate people.csv model --seed 0").out
     people(100).to_csv("few.csv", index=False)
     shell("fit few.csv --report few.html --seed 0")
     page = Path("few.html").read_text()
@@ -328,13 +331,21 @@ def test_compare_evaluate_and_the_report(shell):
         ("fit header.csv", "header.csv has no rows"),
         ("fit infinite.csv", "'x' holds infinity in row 2"),
         ("fit absent.csv", "absent.csv: No such file"),
-        ("fit people.csv -o people.csv", "would replace people.csv"),
+        ("fit people.csv -o kept.csv", "-o names the model file"),
+        ("evaluate people.csv model -o kept.csv", "is an HTML page"),
+        ("sample model --given-rows kept.csv -o kept.csv", "would replace kept.csv"),
+        ("sample model -o model", "would replace model"),
+        ("evaluate people.ptheta people.csv", "starts from data"),
+        ("fit people.csv --model pcfg", "--text"),
+        ("average people.csv", "takes pictures"),
+        ("compare people.csv --model hmm,mixture", "sequences and table"),
+        ("sample model --given height=true", "needs a finite number"),
         ("fit people.csv -o nowhere/model", "no folder nowhere"),
         ("fit people.csv --model mixtrue", "Did you mean 'mixture'"),
         ("fit people.csv --type aeg=real", "Did you mean 'age'"),
         ("fit people.csv --model mixture --set size=3", "no setting 'size'"),
         ("score model infinite.csv -o kept.csv", "no column 'job'"),
-        ("sample people.csv -o kept.csv", "not a ptheta model"),
+        ("score people.csv model -o kept.csv", "the model comes first"),
         ("sample model --given job=Clerk -o kept.csv", "Did you mean 'clerk'"),
         ("sample model --given job", "column=value"),
         ("sample model --given age=30.. --given age=..40", "range of 'age' once"),

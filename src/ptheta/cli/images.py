@@ -19,15 +19,21 @@ from ptheta.cli.options import (
 from ptheta.cli.process import connect
 
 Pictures = Annotated[
-    str, typer.Argument(help="A picture, a folder or zip of them, or a .npz, .npy or IDX file.")
+    str,
+    typer.Argument(
+        metavar="IMAGES", help="A picture, a folder or zip of them, or a .npz, .npy or IDX file."
+    ),
 ]
 Sheet = Annotated[
     str,
     typer.Option(
-        "--output", "-o", help="A .png contact sheet, a new folder, or a .npz or .npy file."
+        "--output",
+        "-o",
+        metavar="PATH",
+        help="A .png contact sheet, a new folder, or a .npz or .npy file.",
     ),
 ]
-Strength = Annotated[float, typer.Option(help="Scales the change.")]
+Strength = Annotated[float, typer.Option(metavar="TIMES", help="Scales the change.")]
 
 
 @opens_images(has_model=False)
@@ -39,14 +45,18 @@ def average(
         str | None, typer.Option(metavar="ATTRIBUTE", help="Do it for each of its levels.")
     ] = None,
     statistic: Annotated[
-        list[str] | None, typer.Option(help="mean, median or resampled; by default all three.")
+        list[str] | None,
+        typer.Option(metavar="NAME", help="mean, median or resampled; by default all three."),
     ] = None,
     seed: Seed = None,
     scheduler: Scheduler = None,
     output: Sheet = "average.png",
     encoding: Encoding = "utf-8",
 ) -> None:
-    """Make the mean, median or resampled image of those that have some attributes."""
+    """Make the average of some images.
+
+    It needs no model. With --given, it takes only those that have some attributes.
+    """
     from ptheta.api.jobs import images as jobs
 
     check_image_target(output, data)
@@ -83,12 +93,16 @@ def edit(
 
 def interpolate(
     model_file: ModelFile,
-    first: Annotated[str, typer.Argument(help="The picture that the path starts from.")],
-    last: Annotated[str, typer.Argument(help="The picture that it ends at.")],
-    steps: Annotated[int, typer.Option("--steps", "-n", help="How many images, ends too.")] = 8,
+    first: Annotated[
+        str, typer.Argument(metavar="FIRST", help="The picture that the path starts from.")
+    ],
+    last: Annotated[str, typer.Argument(metavar="LAST", help="The picture that it ends at.")],
+    steps: Annotated[
+        int, typer.Option("--steps", "-n", metavar="N", help="How many images, ends too.")
+    ] = 8,
     output: Sheet = "path.png",
 ) -> None:
-    """Turn one picture into another, through the model's latent space."""
+    """Turn one picture into another, step by step."""
     from ptheta.api.jobs import images as jobs
 
     model = opened(model_file, "images")[0]
@@ -102,13 +116,15 @@ def interpolate(
 def style(
     model_file: ModelFile,
     data: Pictures,
-    reference: Annotated[str, typer.Argument(help="The picture whose look they take.")],
+    reference: Annotated[
+        str, typer.Argument(metavar="REFERENCE", help="The picture whose look they take.")
+    ],
     opening: Opening,
     strength: Strength = 1.0,
     output: Sheet = "styled.png",
     encoding: Encoding = "utf-8",
 ) -> None:
-    """Give images the colours and textures of a reference picture."""
+    """Give images the colours and textures of a picture."""
     from ptheta.api.jobs import images as jobs
 
     model = opened(model_file, "images")[0]

@@ -23,6 +23,8 @@ from ptheta.cli.options import (
     Text,
     Types,
     Weights,
+    check_model_target,
+    check_report_target,
     check_target,
     opens_images,
     say_saved,
@@ -36,10 +38,16 @@ def fit(
     data: Data,
     opening: Opening,
     output: Annotated[
-        str | None, typer.Option("--output", "-o", help="By default, the data's name with .ptheta.")
+        str | None,
+        typer.Option(
+            "--output", "-o", metavar="FILE", help="The model file; for data.csv, data.ptheta here."
+        ),
     ] = None,
     model: Annotated[
-        str, typer.Option(help="One of `ptheta models`; auto takes the best on held-out rows.")
+        str,
+        typer.Option(
+            metavar="NAME", help="One of `ptheta models`. auto tries several; mixture is quicker."
+        ),
     ] = "auto",
     setting: Annotated[
         list[str] | None,
@@ -68,15 +76,23 @@ def fit(
     seed: Seed = None,
     encoding: Encoding = "utf-8",
 ) -> None:
-    """Learn the distribution of a table, sequences, text or images, and save the model."""
+    """Learn a model of some data, and save it.
+
+    \b
+      ptheta fit census.csv --report report.html
+      ptheta fit census.csv --target income
+      ptheta fit visits.csv --sequence-by patient --order-by day
+      ptheta fit speeches.csv --text body
+      ptheta fit photos/ --size 64 --model vae
+    """
     from ptheta.api.jobs import learning
     from ptheta.api.jobs.training import Training
     from ptheta.cli.display import say
 
     name = "model" if data == "-" else Path(Path(data).absolute().name.removesuffix(".gz")).stem
     output = output or f"{name}.ptheta"
-    check_target(output, data, grammar, stop_words)
-    check_target(report, data, output)
+    check_model_target(output, data, grammar, stop_words)
+    check_report_target(report, data, output)
     check_target(checkpoint, data, output, report)
     training = Training(
         path=data,
@@ -122,10 +138,11 @@ def compare(
     data: Data,
     opening: Opening,
     model: Annotated[
-        list[str] | None, typer.Option(help="A model to include; by default, all that suit.")
+        list[str] | None,
+        typer.Option(metavar="A,B", help="The models to rank; by default, all that suit."),
     ] = None,
     output: Annotated[
-        str | None, typer.Option("--output", "-o", help="Save the best model here.")
+        str | None, typer.Option("--output", "-o", metavar="FILE", help="Save the best model here.")
     ] = None,
     target: Target = None,
     sequence_by: SequenceBy = None,
@@ -138,11 +155,15 @@ def compare(
     seed: Seed = None,
     encoding: Encoding = "utf-8",
 ) -> None:
-    """Rank models by the bits they need for a held-out row, or for its label."""
+    """Rank models on held-out data.
+
+    The score is the bits that a model needs for a row, so lower is better. With --target it is the
+    log loss of the label.
+    """
     from ptheta.api.jobs.training import Training
     from ptheta.cli.display import show_table
 
-    check_target(output, data, stop_words)
+    check_model_target(output, data, stop_words)
     training = Training(
         path=data,
         encoding=encoding,
@@ -156,10 +177,11 @@ def compare(
         text=text,
         stop_words=stop_words,
     )
-    rows, sample_weight = training.read(training.kind(model or ()))
+    names = [name for listed in model or () for name in listed.split(",") if name != "auto"]
+    rows, sample_weight = training.read(training.kind(names))
     board = ptheta.compare(
         rows,
-        model or None,
+        names or None,
         target=target,
         sample_weight=sample_weight,
         column_types=training.column_types,
@@ -173,10 +195,13 @@ def compare(
 
 @opens_images(has_model=False)
 def evaluate(
-    real: Data,
+    real: Annotated[str, typer.Argument(metavar="REAL", help="The data that was learned from.")],
     opening: Opening,
     synthetic: Annotated[
-        str, typer.Argument(help="Data from any tool, or a .ptheta model to sample.")
+        str,
+        typer.Argument(
+            metavar="SYNTHETIC", help="Data from any tool, or a .ptheta model to sample."
+        ),
     ],
     holdout: Annotated[
         str | None, typer.Option(metavar="FILE", help="Real rows that the maker never saw.")
@@ -198,12 +223,12 @@ def evaluate(
     seed: Seed = None,
     encoding: Encoding = "utf-8",
 ) -> None:
-    """Judge synthetic rows: fidelity, diversity and copying."""
+    """Judge synthetic data: fidelity, diversity and copying."""
     from ptheta.api.jobs.learning import to_judge
     from ptheta.api.jobs.training import Training
     from ptheta.cli.display import show
 
-    check_target(report, real, synthetic, holdout)
+    check_report_target(report, real, synthetic, holdout)
     training = Training(
         path=real,
         encoding=encoding,
@@ -231,8 +256,12 @@ def evaluate(
 
 
 def divergence(
-    first: Annotated[str, typer.Argument(help="A table, or a .ptheta model: the reference.")],
-    second: Annotated[str, typer.Argument(help="A table or a model with the same columns.")],
+    first: Annotated[
+        str, typer.Argument(metavar="FIRST", help="A table, or a .ptheta model: the reference.")
+    ],
+    second: Annotated[
+        str, typer.Argument(metavar="SECOND", help="A table or a model with the same columns.")
+    ],
     check: Annotated[
         bool, typer.Option("--check", help="End with status 3 if they differ beyond chance.")
     ] = False,
@@ -240,7 +269,10 @@ def divergence(
     seed: Seed = None,
     encoding: Encoding = "utf-8",
 ) -> None:
-    """Measure how far two tables or models differ, and in which columns: a drift check."""
+    """Check two tables or models for drift.
+
+    It says how far they differ, whether that is beyond chance, and in which columns.
+    """
     from ptheta.api.information.drift import drift
     from ptheta.api.jobs.learning import model_or_table
     from ptheta.api.jobs.settings import parse_types

@@ -10,13 +10,13 @@ import typer
 
 import ptheta
 from ptheta.cli import images, learning, using
-from ptheta.cli.options import check_target
+from ptheta.cli.options import check_report_target
 from ptheta.cli.process import surrounded
 from ptheta.core.errors import PthetaError, first_line
 
 app = typer.Typer(
     help="Learn the distribution of a table, sequences, text or images; then sample and score.",
-    epilog="Start with `ptheta demo`, or `ptheta fit data.csv` and `ptheta sample data.ptheta`.",
+    epilog="Start with `ptheta demo`. `ptheta COMMAND --help` says more.",
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
@@ -34,17 +34,17 @@ def _top(
 
 
 def demo(
-    kind: Annotated[str, typer.Argument(help="table, or images.")] = "table",
+    kind: Annotated[str, typer.Argument(metavar="KIND", help="table, or images.")] = "table",
     report: Annotated[
-        str | None, typer.Option(metavar="FILE", help="Where to write the report.")
+        str | None, typer.Option(metavar="FILE", help="By default, penguins.html or digits.html.")
     ] = None,
 ) -> None:
-    """Show what ptheta is for, on the Palmer penguins or on small digits."""
+    """Show what ptheta is for, on penguins or on digits."""
     from ptheta.cli.demo import DEMOS
     from ptheta.core.settings import check_choice
 
     show, usual = DEMOS[check_choice("The demo", kind, DEMOS)]
-    check_target(report or usual)
+    check_report_target(report or usual)
     show(report or usual)
 
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import ptheta
+from ptheta.api.jobs.refusing import refuse_table
 from ptheta.cli.process import Command
 from ptheta.core.errors import SettingError
 
@@ -21,27 +22,40 @@ else:
 Data = Annotated[
     str,
     typer.Argument(
-        help="A table, a FASTA or text file, a folder of texts, or images; - for standard input."
+        metavar="DATA",
+        help="A table, a FASTA or text file, a folder of texts, or images; - for standard input.",
     ),
 ]
 ModelFile = Annotated[str, typer.Argument(metavar="MODEL", help="A file that `ptheta fit` wrote.")]
 Output = Annotated[
     str,
-    typer.Option("--output", "-o", help="Its ending sets the format; - is CSV on standard output."),
+    typer.Option(
+        "--output",
+        "-o",
+        metavar="FILE",
+        show_default=False,
+        help="A .csv, .tsv, .jsonl, .parquet or .npy file; by default, standard output.",
+    ),
 ]
-Seed = Annotated[int | None, typer.Option(help="The same seed gives the same result.")]
-Encoding = Annotated[str, typer.Option(help="The encoding of text files.")]
+Seed = Annotated[
+    int | None, typer.Option(min=0, metavar="N", help="The same seed gives the same result.")
+]
+Encoding = Annotated[str, typer.Option(metavar="NAME", help="The encoding of text files.")]
 Types = Annotated[
     list[str] | None,
     typer.Option(
         "--type",
         metavar="COLUMN=TYPE",
-        help="real, integer, count, binary, categorical, date, constant or identifier.",
+        help="Overrule a guess with real, integer, count, binary, categorical, date, constant or "
+        "identifier. Repeat it for more columns.",
     ),
 ]
 Given = Annotated[
     list[str] | None,
-    typer.Option(metavar="COLUMN=VALUE", help="sex=Female, race=Black,Other or age=30..40."),
+    typer.Option(
+        metavar="COLUMN=VALUE",
+        help="Such as sex=Female, race=Black,Other, age=30..40 or age=65.. ; repeat it for more.",
+    ),
 ]
 Scheduler = Annotated[
     str | None,
@@ -55,13 +69,13 @@ Weights = Annotated[
 
 Target = Annotated[
     str | None,
-    typer.Option(metavar="COLUMN", help="The column of class labels, or of known states."),
+    typer.Option(metavar="COLUMN", help="The column to classify by, or an HMM's known states."),
 ]
 ReportFile = Annotated[
     str | None, typer.Option(metavar="FILE", help="Also write an HTML report on its samples.")
 ]
 ShowData = Annotated[
-    bool, typer.Option("--show-data", help="Let the report show real data, not only their numbers.")
+    bool, typer.Option("--show-data", help="Let the report show real data, not only row numbers.")
 ]
 
 
@@ -90,6 +104,16 @@ def check_target(output: str | None, *sources: str | None) -> None:
     if output and output != "-":
         check_writable(output)
         _refuse_replacing(output, sources)
+
+
+def check_model_target(output: str | None, *sources: str | None) -> None:
+    refuse_table(output, "-o names the model file. `ptheta sample` writes rows")
+    check_target(output, *sources)
+
+
+def check_report_target(output: str | None, *sources: str | None) -> None:
+    refuse_table(output, "the report is an HTML page")
+    check_target(output, *sources)
 
 
 def _refuse_replacing(output: str, sources: Sequence[str | None]) -> None:
@@ -124,11 +148,14 @@ def say_saved(output: str) -> None:
 
 def opened(model_file: str, *kinds: str) -> tuple[Any, str]:
     """The model, which must be of one of any `kinds` of data, and its kind."""
+    refuse_table(model_file, "the model comes first: a file that `ptheta fit` wrote")
     model = ptheta.load(model_file)
     if kinds and model.data_kind_ not in kinds:
+        own, *wanted = (
+            "tables" if kind == "table" else kind for kind in (model.data_kind_, *kinds)
+        )
         raise SettingError(
-            f"{model_file} is a model of {model.data_kind_}, and this command is for "
-            f"{' or '.join(kinds)}."
+            f"{model_file} is a model of {own}, and this command is for {' or '.join(wanted)}."
         )
     return model, model.data_kind_
 

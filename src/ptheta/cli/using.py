@@ -33,17 +33,25 @@ _MOST_STATES_SHOWN = 30
 
 def sample(
     model_file: ModelFile,
-    n: Annotated[int | None, typer.Option("-n", "--rows", help="How many; 10 by default.")] = None,
+    n: Annotated[
+        int | None, typer.Option("-n", "--rows", metavar="N", help="How many; 10 by default.")
+    ] = None,
     given: Given = None,
     given_rows: Annotated[
         str | None,
-        typer.Option(metavar="FILE", help="Some of the columns; each row gets a new row."),
+        typer.Option(
+            metavar="FILE", help="A table of some of the columns, to complete row by row."
+        ),
     ] = None,
     balance: Annotated[
         str | None, typer.Option(metavar="COLUMN", help="Give its levels equally many rows.")
     ] = None,
     length: Annotated[
-        int | None, typer.Option(help="Of each sequence or document; the most words of a sentence.")
+        int | None,
+        typer.Option(
+            metavar="N",
+            help="The length of each sequence or document; the most words of a sentence.",
+        ),
     ] = None,
     prefix: Annotated[
         str | None, typer.Option(metavar="FILE", help="Sequences to continue.")
@@ -52,7 +60,8 @@ def sample(
         bool, typer.Option("--trees", help="A grammar's trees, not their words.")
     ] = False,
     temperature: Annotated[
-        float | None, typer.Option(help="Images: below 1 they are cleaner, and vary less.")
+        float | None,
+        typer.Option(metavar="T", help="Images: below 1 they are cleaner, and vary less."),
     ] = None,
     missing: Annotated[bool, typer.Option(help="Put gaps where real rows have them.")] = True,
     seed: Seed = None,
@@ -60,7 +69,10 @@ def sample(
     output: Output = "-",
     encoding: Encoding = "utf-8",
 ) -> None:
-    """Draw new rows, sequences, documents, sentences or images."""
+    """Draw new rows, sequences, text or images.
+
+    Images go to samples.png, unless -o names another sheet, a folder or a .npz file.
+    """
     from ptheta.api.jobs import tables
     from ptheta.data.conditions import parse_conditions
 
@@ -79,7 +91,9 @@ def sample(
     if kind == "images":
         from ptheta.api.jobs import images as image_jobs
 
-        check_image_target(output := "samples.png" if output == "-" else output, model_file)
+        check_image_target(
+            output := "samples.png" if output == "-" else output, model_file, given_rows
+        )
         wanted = (
             ptheta.read(given_rows, encoding=encoding)
             if given_rows
@@ -92,7 +106,7 @@ def sample(
         (drawn if isinstance(drawn, ptheta.Images) else ptheta.Images(drawn)).save(output)
         say_saved(output)
         return
-    _check_output(model_file, output, kind)
+    _check_output(output, kind, model_file, given_rows, prefix)
     if kind in ("documents", "sentences"):
         from ptheta.api.jobs import text as text_jobs
 
@@ -136,10 +150,13 @@ def score(
     output: Output = "-",
     encoding: Encoding = "utf-8",
 ) -> None:
-    """Add a log_prob column: the log probability of each example, in nats."""
+    """Say how likely each example is.
+
+    It adds a column log_prob, in nats. The lowest are the oddest.
+    """
     from ptheta.api.jobs import tables
 
-    model, kind = _opened(model_file, output)
+    model, kind = _opened(model_file, data, output)
     is_text = kind in ("documents", "sentences")
     refuse_others(kind, is_text, text=text)
     refuse_others(kind, kind == "table", scheduler=scheduler)
@@ -176,7 +193,10 @@ def impute(
     opening: Opening,
     mask: Annotated[
         str | None,
-        typer.Option(help="Images: top, bottom, left, right, centre, or a picture, white there."),
+        typer.Option(
+            metavar="WHERE",
+            help="Images: top, bottom, left, right, centre, or a picture, white there.",
+        ),
     ] = None,
     draw: Annotated[
         bool, typer.Option("--draw", help="Sample the gaps, in place of the mean or mode.")
@@ -186,7 +206,7 @@ def impute(
     output: Output = "-",
     encoding: Encoding = "utf-8",
 ) -> None:
-    """Fill in the gaps of a table or of sequences, or restore part of some images."""
+    """Fill in gaps, or restore part of some images."""
     model, kind = opened(model_file, "table", "sequences", "images")
     refuse_others(kind, kind == "images", mask=mask, **opening.options())
     refuse_others(kind, kind == "table", scheduler=scheduler)
@@ -203,7 +223,7 @@ def impute(
         )
         say_saved(output)
         return
-    _check_output(model_file, output, kind)
+    _check_output(output, kind, model_file)
     if kind == "sequences":
         from ptheta.api.jobs import sequences
 
@@ -227,7 +247,9 @@ def predict(
     opening: Opening,
     target: Annotated[
         str | None,
-        typer.Option(metavar="COLUMN", help="By default, the one that the model was fitted for."),
+        typer.Option(
+            metavar="COLUMN", help="The column to predict; by default, the model's own label."
+        ),
     ] = None,
     explain: Annotated[
         bool, typer.Option("--explain", help="Also add each cell's evidence for the prediction.")
@@ -236,10 +258,13 @@ def predict(
     output: Output = "-",
     encoding: Encoding = "utf-8",
 ) -> None:
-    """Add each row's likeliest class or cluster, or each step's hidden state."""
+    """Add each row's class, cluster or hidden state.
+
+    Probabilities come beside it. With --target, any model of a table predicts that column.
+    """
     from ptheta.api.jobs import tables
 
-    model, kind = _opened(model_file, output, "table", "sequences", "images")
+    model, kind = _opened(model_file, data, output, "table", "sequences", "images")
     refuse_others(kind, kind != "sequences", target=target)
     refuse_others(kind, kind == "table", explain=explain or None, scheduler=scheduler)
     refuse_others(kind, kind == "images", **opening.options())
@@ -263,15 +288,19 @@ def predict(
 def forecast(
     model_file: ModelFile,
     data: Data,
-    steps: Annotated[int, typer.Option("--steps", "-n", help="How many steps ahead.")] = 10,
-    level: Annotated[float, typer.Option(help="The probability inside each interval.")] = 0.95,
+    steps: Annotated[
+        int, typer.Option("--steps", "-n", metavar="N", help="How many steps ahead.")
+    ] = 10,
+    level: Annotated[
+        float, typer.Option(metavar="P", help="The probability inside each interval.")
+    ] = 0.95,
     output: Output = "-",
     encoding: Encoding = "utf-8",
 ) -> None:
-    """Forecast the next steps of each sequence, with intervals."""
+    """Forecast the next steps of each sequence."""
     from ptheta.api.jobs import sequences
 
-    model = _opened(model_file, output, "sequences")[0]
+    model = _opened(model_file, data, output, "sequences")[0]
     past = sequences.read_for(model, data, encoding).sequences
     ptheta.write(model.forecast(past, steps).to_frame(level), output)
 
@@ -282,10 +311,10 @@ def inspect(
         bool, typer.Option("--grammar", help="Write all of a grammar's rules, and nothing else.")
     ] = False,
 ) -> None:
-    """Show a saved model, and its columns, topics or first rules."""
+    """Show a model's columns, topics or first rules."""
     from ptheta.cli.display import show, show_table
 
-    model = ptheta.load(model_file)
+    model = opened(model_file)[0]
     refuse_others(
         model.abilities.data, model.abilities.data == "sentences", grammar=grammar or None
     )
@@ -304,17 +333,20 @@ def inspect(
 def topics(
     model_file: ModelFile,
     data: Annotated[
-        str | None, typer.Argument(help="Documents to give their shares of the topics.")
+        str | None,
+        typer.Argument(metavar="DATA", help="Documents to give their shares of the topics."),
     ] = None,
-    words: Annotated[int, typer.Option("--words", "-n", help="The top words to show.")] = 10,
+    words: Annotated[
+        int, typer.Option("--words", "-n", metavar="N", help="The top words to show.")
+    ] = 10,
     text: Text = None,
     output: Output = "-",
     encoding: Encoding = "utf-8",
 ) -> None:
-    """List a model's topics, or find those of some documents."""
+    """List a model's topics, or those of some documents."""
     from ptheta.api.jobs import text as text_jobs
 
-    model = _opened(model_file, output, "documents")[0]
+    model = _opened(model_file, data, output, "documents")[0]
     if data:
         ptheta.write(text_jobs.with_topics(model, data, text, encoding), output)
     else:
@@ -323,9 +355,12 @@ def topics(
 
 def parse(
     model_file: ModelFile,
-    data: Annotated[str, typer.Argument(help="A sentence on each line; - for standard input.")],
+    data: Annotated[
+        str, typer.Argument(metavar="DATA", help="A sentence on each line; - for standard input.")
+    ],
     k: Annotated[
-        int | None, typer.Option("-k", "--best", help="List so many trees of each, in a table.")
+        int | None,
+        typer.Option("-k", "--best", metavar="N", help="List so many trees of each, in a table."),
     ] = None,
     text: Text = None,
     output: Output = "-",
@@ -335,7 +370,7 @@ def parse(
     from ptheta.api.jobs import text as text_jobs
     from ptheta.cli.display import say
 
-    model = _opened(model_file, output, "sentences")[0]
+    model = _opened(model_file, data, output, "sentences")[0]
     sentences = text_jobs.sentences_in(data, text, encoding, model)
     if n_failed := text_jobs.write_parses(model, sentences, k, output):
         say(f"{n_failed:,} of {len(sentences):,} sentences have no parse.")
@@ -369,18 +404,19 @@ def _by_rows(
     )
 
 
-def _opened(model_file: str, output: str, *kinds: str) -> tuple[Any, str]:
+def _opened(model_file: str, data: str | None, output: str, *kinds: str) -> tuple[Any, str]:
     """As `opened`, for a command that writes a table or text. Checks the output."""
     model, kind = opened(model_file, *kinds)
-    _check_output(model_file, output, kind)
+    # A table comes back with all its cells, so it may take its own place.
+    _check_output(output, kind, model_file, None if kind == "table" or data == "-" else data)
     return model, kind
 
 
-def _check_output(model_file: str, output: str, kind: str) -> None:
+def _check_output(output: str, kind: str, *sources: str | None) -> None:
     from ptheta.core.atomic import check_writable
     from ptheta.data.sequences.files import text_format
     from ptheta.data.writing import check_output
 
-    check_target(output, model_file)
+    check_target(output, *sources)
     is_text = kind not in ("table", "images") and text_format(output)
     (check_writable if is_text else check_output)(output)

@@ -2,13 +2,11 @@
 
 import math
 import time
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 
 from ptheta.api.catalogue import TABLE_MODELS, models_listed, seeded
 from ptheta.api.contests.goals import Goal, Label, Marks, goal_of
@@ -177,7 +175,7 @@ class _Contest:
         saving = [name for name in model.get_params() if name.endswith("checkpoint")]
         model.set_params(**dict.fromkeys(saving))
         weights = None if self._weights is None else self._weights[rows]
-        with muted(), warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        with muted():
             model.fit(Table(self.table.take(rows)), sample_weight=weights)
         if getattr(getattr(model, "model_", model), "history_", History()).stopped == "interrupted":
             raise KeyboardInterrupt

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from ptheta.api.jobs.refusing import refuse_table
 from ptheta.api.jobs.tables import with_columns
 from ptheta.core.arrays import Array
 from ptheta.core.errors import DataError, SettingError, suggest
@@ -43,6 +44,7 @@ class Opening(NamedTuple):
 
     def open(self, path: str, encoding: str, like: Any = None) -> Images:
         """In the form of a model's images, or of other images, if those are given."""
+        refuse_table(path, "this takes pictures: a file, a folder or a zip")
         form = like and (like.form if isinstance(like, Images) else like.images_.form)
         images = Images.open(
             path,

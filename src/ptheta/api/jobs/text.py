@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ptheta.api.jobs import tables
+from ptheta.api.jobs.refusing import refuse_table
 from ptheta.api.jobs.training import TREEBANKS
 from ptheta.core.atomic import STANDARD_STREAM
 from ptheta.core.errors import DataError, SettingError
@@ -45,6 +46,7 @@ def sentences_in(path: str, text: str | None, encoding: str, fitted: PCFG | None
         rows = read(path, encoding=encoding, text_columns=True)
         found = rows.iloc[:, find_column(text, list(rows))].fillna("").astype(str).tolist()
     else:
+        refuse_table(path, "no --text names its column of sentences")
         found = []
         for source in text_files(Path(path), TREEBANKS) if Path(path).is_dir() else [Path(path)]:
             lines = read_lines(source, encoding)

@@ -12,6 +12,7 @@ from ptheta.api.jobs.refusing import refuse_others
 from ptheta.api.jobs.settings import parse_types
 from ptheta.api.names import model_named
 from ptheta.core.errors import SettingError, UnsupportedError
+from ptheta.core.progress import tell
 from ptheta.data.documents.corpus import Corpus
 from ptheta.data.documents.files import read_corpus
 from ptheta.data.formats import ending_of
@@ -51,6 +52,8 @@ class Training:
 
     def kind(self, models: Sequence[str] = ()) -> str:
         """The kind of data, given the models that were named. Options of others are refused."""
+        if self.path.endswith(".ptheta"):
+            raise SettingError(f"{self.path} is a model, and this command starts from data.")
         kind = self._kind(models)
         has_columns = kind in ("table", "sequences")
         refuse_others(kind, kind == "table", weights=self.weights)
@@ -83,8 +86,13 @@ class Training:
                 )
         if are_images:
             return "images"
-        if families:
-            return families[0].abilities.data
+        if len(kinds := {family.abilities.data for family in families}) > 1:
+            raise SettingError(
+                f"These are models of different data: {' and '.join(sorted(kinds))}. "
+                "`ptheta models` says what each takes."
+            )
+        if kinds:
+            return kinds.pop()
         if self.grammar or ending_of(self.path) in GRAMMARS + TREEBANKS:
             return "sentences"
         if self.text or self.stop_words or _holds_texts(self.path):
@@ -112,7 +120,13 @@ class Training:
         source = self.path, self.encoding, self.column_types
         if placed := placing(self.path, self.scheduler):
             return tables.training_parts(*source, self.target, placed), self.weights
-        return tables.read_training(*source, self.weights, self.target)
+        rows, weights = tables.read_training(*source, self.weights, self.target)
+        if ending_of(self.path) == ".txt" and rows.shape[1] == 1:
+            tell(
+                f"{self.path} is read as a table of one column. If each line is a document, give "
+                "--model lda; a sentence, --model pcfg; a sequence, --sequences."
+            )
+        return rows, weights
 
     def _sequences(self) -> Sequences:
         by, order = self.sequence_by, self.order_by
