@@ -245,6 +245,136 @@ def kalman(data: Path | None) -> Iterator[Row]:
         )
 
 
+def short_hmm_rows(n: int, length: int, kind: str) -> Iterator[Row]:
+    data, start = made_up(n, length, 3, kind)
+    model, peer = ptheta.HMM.from_parameters(*start), hmmlearn_model(*start)
+    flat, lengths = data.reshape(n * length, -1), [length] * n
+    given, shape = flat if n == 1 else list(data), f"{n} x {length} steps, 3 states, {kind}"
+    learner = ptheta.HMM.from_parameters(*start, max_iter=PASSES, tol=0, smoothing=0, reg_covar=0)
+
+    def best_of_five() -> float:
+        family, options = (
+            (hmm.CategoricalHMM, {})
+            if kind == "symbols"
+            else (hmm.GaussianHMM, {"covariance_type": "full"})
+        )
+        fits = (
+            family(3, n_iter=500, random_state=seed, implementation="scaling", **options)
+            for seed in range(5)
+        )
+        return max(own.fit(flat, lengths).score(flat, lengths) for own in fits)
+
+    kinds = "categorical" if kind == "symbols" else None
+    jobs = {
+        "HMM score": (
+            lambda: model.score(given) * n,
+            lambda: peer.score(flat, lengths),
+            np.isclose,
+        ),
+        "Viterbi": (
+            lambda: model.predict(given),
+            lambda: peer.predict(flat, lengths),
+            lambda ours, theirs: np.array_equal(np.ravel(ours), theirs),
+        ),
+        "HMM sampling": (
+            lambda: model.sample(n, length=length),
+            lambda: [peer.sample(length)[0] for _ in lengths],
+            lambda ours, theirs: np.size(ours) == np.size(theirs),
+        ),
+        f"{PASSES} Baum-Welch passes": (
+            lambda: learner.fit(given).transitions_,
+            lambda: hmmlearn_model(*start).fit(flat, lengths).transmat_,
+            np.allclose,
+        ),
+        "HMM default fit against five restarts": (
+            lambda: ptheta.HMM(3, column_types=kinds, random_state=0).fit(given).score(given) * n,
+            best_of_five,
+            # Ours is smoothed, which costs training likelihood.
+            lambda ours, theirs: ours > theirs - 0.1 * len(flat),
+        ),
+    }
+    for job, (ours, theirs, agree) in jobs.items():
+        yield race(f"{job}, {shape}", ours, {"hmmlearn": theirs}, agree, 1)
+
+
+def short_linear_rows() -> Iterator[Row]:
+    series, level = (
+        ptheta.StateSpace.from_parameters(*own).sample(1, length=100, random_state=0)[0]
+        for own in ((0.8, np.eye(3), 1, 0.1), (1, 1, 1, 4))
+    )
+    var, peer_var = ptheta.VectorAR(2).fit(series), VAR(series).fit(2)
+    given = {"transition": 1, "observation": 1, "initial_mean": 0, "initial_covariance": 1e6}
+    space = ptheta.StateSpace.from_parameters(1, 1, 1, 4, 0, 1e6)
+    peer_space = UnobservedComponents(level, "local level", loglikelihood_burn=0)
+    filtered = peer_space.filter([4, 1])
+
+    def fitted_variances() -> list[float]:
+        model = ptheta.StateSpace(**given, fixed=list(given)).fit(level)
+        return [model.observation_covariance_.item(), model.transition_covariance_.item()]
+
+    def is_near(ours: Any, theirs: Any) -> bool:
+        return np.allclose(ours, theirs, rtol=0.02, atol=0.02)
+
+    def is_as_long(ours: Any, theirs: Any) -> bool:
+        return len(ours) == len(theirs)
+
+    jobs = {
+        "VectorAR(2) fit, 100 x 3": (
+            lambda: ptheta.VectorAR(2).fit(series).coefficients_,
+            lambda: VAR(series).fit(2).coefs,
+            np.allclose,
+        ),
+        "VectorAR, order by BIC up to 6, 100 x 3": (
+            lambda: ptheta.VectorAR(max_order=6).fit(series).coefficients_,
+            lambda: VAR(series).fit(6, ic="bic").coefs,
+            np.allclose,
+        ),
+        "VectorAR(2), means of the next 5 steps": (
+            lambda: var.forecast(series, 5).mean(),
+            lambda: peer_var.forecast(series, 5),
+            np.allclose,
+        ),
+        "VectorAR(2), intervals of the next 5 steps": (
+            lambda: sum(var.forecast(series, 5).interval()),
+            lambda: sum(peer_var.forecast_interval(series, 5)[1:]),
+            np.allclose,
+        ),
+        "VectorAR(2) sampling, 100 x 3": (
+            lambda: var.sample(length=100),
+            lambda: peer_var.simulate_var(100),
+            is_as_long,
+        ),
+        "local level fit, 100 steps": (
+            fitted_variances,
+            lambda: UnobservedComponents(level, "local level").fit(disp=0).params,
+            is_near,
+        ),
+        "local level score, 100 steps": (
+            lambda: space.score(level),
+            lambda: peer_space.loglike([4, 1]),
+            np.isclose,
+        ),
+        "local level, means of the next 5 steps": (
+            lambda: space.forecast(level, 5).mean(),
+            lambda: filtered.forecast(5),
+            np.allclose,
+        ),
+        "local level sampling, 100 steps": (
+            lambda: space.sample(1, length=100)[0],
+            lambda: filtered.simulate(100),
+            is_as_long,
+        ),
+    }
+    for job, (ours, theirs, agree) in jobs.items():
+        yield race(job, ours, {"statsmodels": theirs}, agree, 1)
+
+
+def short_sequences(data: Path | None) -> Iterator[Row]:
+    for kind, shape in product(("symbols", "normals"), ((1, 100), (20, 15))):
+        yield from short_hmm_rows(*shape, kind)
+    yield from short_linear_rows()
+
+
 def against_restarts(
     name: str, training: Any, tests: list[Any], family: Any, **settings: Any
 ) -> Iterator[Row]:
@@ -319,5 +449,6 @@ SUITES = {
     "baum-welch": baum_welch,
     "decoding": decoding,
     "kalman": kalman,
+    "short-sequences": short_sequences,
     "hidden-states": hidden_states,
 }

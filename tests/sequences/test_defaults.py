@@ -250,3 +250,22 @@ def test_a_short_past_goes_on_at_the_fitted_pace(frequency, n_given, sales):
     model, past = VectorAR(1).fit(frame), frame[-n_given:]
     assert model.forecast(past, 2).to_frame()["time"].tolist() == list(times[100:])
     assert model.sample(given=past, length=2)["time"].tolist() == list(times[100:])
+
+
+@pytest.mark.parametrize("model", [HMM(1), VectorAR(1)])
+@pytest.mark.parametrize(("by", "order"), [(0, 1), (3, 0), (1, 2)])
+def test_an_array_may_hold_its_sequence_and_order_columns(model, by, order, rng):
+    rows = rng.normal(size=(60, 4))
+    rows[:, by], rows[:, order] = np.arange(60) // 20, np.arange(60) % 20
+    parts = np.split(np.delete(rows, [by, order], axis=1), 3)
+    expected = model.fit(parts).score_samples(parts)
+    model.fit(Sequences(rows, by, order))
+    np.testing.assert_allclose(model.score_samples(rows[::-1]), expected[::-1])
+    drawn = model.sample(2, length=3)
+    assert drawn[:, by].tolist() == [1, 1, 1, 2, 2, 2] and drawn[:, order].tolist() == [0, 1, 2] * 2
+
+
+def test_an_array_is_not_sorted_by_a_model_of_a_frame_with_dates(sales):
+    frame = sales.set_axis(pd.date_range("2020", periods=100))
+    model = VectorAR(1).fit(frame)
+    assert model.score(frame.to_numpy()) == model.score(frame)

@@ -300,6 +300,9 @@ def test_an_unseen_word_is_tagged_by_its_spelling():
     ("arguments", "message"),
     [
         ({"n_states": 0}, "n_states"),
+        ({"n_states": 4097}, "at most 4,096"),
+        ({"n_states": 2, "n_components": 10**9}, "at most 4,096"),
+        ({"widening": 0.5}, "at least 1"),
         ({"n_states": 3, "start": [0.5, 0.5]}, "must agree"),
         ({"transitions": [[0.5, 0.6], [1, 0]]}, "sum to 1"),
         ({"start": [1, 0], "transitions": np.eye(3)}, "shape"),
@@ -311,3 +314,32 @@ def test_an_unseen_word_is_tagged_by_its_spelling():
 def test_bad_settings_are_refused(arguments, message):
     with pytest.raises(ptheta.PthetaError, match=message):
         HMM(**arguments).fit([0, 1, 2])
+
+
+def regimes(seed, drift):
+    rng = np.random.default_rng(seed)
+    is_high = (rng.random(1500) < 0.02).cumsum() % 2
+    noise = rng.normal(size=(2, 1500, 2))
+    return 12 * is_high[:, None] * [1, -1] + noise[0] + drift * noise[1].cumsum(axis=0)
+
+
+def test_states_that_drift_are_widened_and_predict_later_steps_better(caplog):
+    gains = []
+    for seed in range(4):
+        past, future = np.split(regimes(seed, drift=0.3), [1000])
+        model, tight = (HMM(4, widening=own, random_state=0).fit(past) for own in ("auto", 1))
+        np.testing.assert_allclose(model.covariances_, model.widening_ * tight.covariances_)
+        gains.append((model.score(future) - tight.score(future)) / len(future))
+    assert np.mean(gains) > 0.5 and "widening=1" in caplog.text
+    model, tight = (HMM(2, widening=own, random_state=0).fit(past) for own in (3, 1))
+    np.testing.assert_allclose(
+        model.partial_fit(future).covariances_, 3 * tight.partial_fit(future).covariances_
+    )
+
+
+def test_states_that_stay_put_are_not_widened():
+    late = np.r_[regimes(0, drift=0), np.random.default_rng(0).normal(40, 1, (200, 2))]
+    late[::7, 0] = np.nan
+    assert HMM(3, random_state=0).fit(late).widening_ == 1
+    # Many sequences come in no order.
+    assert HMM(2, random_state=0).fit(np.split(regimes(0, drift=0.3), 15)).widening_ == 1

@@ -1,11 +1,19 @@
+import tracemalloc
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy import linalg, optimize, stats
+from sklearn.base import clone
 from statsmodels.tsa.api import VAR
 from statsmodels.tsa.statespace.kalman_smoother import KalmanSmoother
 
 import ptheta
 from ptheta import StateSpace, VectorAR
+from ptheta.models.sequences.linear import kalman
+from ptheta.models.sequences.linear.em import Linear, executor_of
+from ptheta.models.sequences.linear.leaps import gradient
+from ptheta.models.sequences.linear.starts import PARTS
 
 
 def random_model(m, d, seed=0, **arguments):
@@ -209,3 +217,109 @@ def test_white_noise_has_order_zero():
     )
     with pytest.raises(ptheta.PthetaError, match="lower order"):
         VectorAR(9).fit(data[:12])
+
+
+@pytest.mark.parametrize("n_bytes", [1, 5000])
+@pytest.mark.parametrize("share", [0, 0.3])
+def test_small_blocks_of_steps_change_nothing(n_bytes, share, monkeypatch):
+    model = random_model(3, 2, max_iter=1, tol=0)
+    data = [gapped(model, n, share, n) for n in (40, 1, 7, 90)]
+    data.insert(2, data[0][:0])
+
+    def results():
+        by_step = (*model.filter(data), *model.smooth(data), model.score_steps(data))
+        by_step += model.impute(data), model.predict(data), model.forecast(data, 2).interval()
+        return [*map(np.concatenate, by_step), clone(model).fit(data).score_samples(data)]
+
+    expected = results()
+    monkeypatch.setattr(kalman, "_BLOCK_BYTES", n_bytes)
+    for own, other in zip(results(), expected, strict=True):
+        np.testing.assert_allclose(own, other, atol=1e-9)
+
+
+def test_scattered_gaps_take_the_memory_of_a_block(monkeypatch):
+    monkeypatch.setattr(kalman, "_BLOCK_BYTES", 2**19)
+    model = random_model(16, 2, max_iter=1, tol=0)
+    data = gapped(model, 8000, 0.3)
+    for call in model.score, model.impute, clone(model).fit:
+        call(data[:50])
+        tracemalloc.start()
+        call(data)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        assert peak < len(data) * 16 * 16 * 8 / 2
+
+
+def test_an_autoregression_without_gaps_has_few_covariances():
+    data = np.random.default_rng(0).normal(size=(3000, 3)).cumsum(axis=0)
+    system = VectorAR(7).fit(data).system_
+    run = kalman.Kalman(system, data, np.array([0, len(data)]))
+    assert sum(len(part.matrices) for part in run.smoothed_parts(False, False)) < 30
+
+
+def test_a_vector_ar_forecasts_from_its_last_steps_as_its_filter_does():
+    data = autoregression(300)
+    model = VectorAR(2).fit(data)
+    np.testing.assert_allclose(
+        np.array(model.forecast([data, data[:9]], 3).interval()),
+        np.array(model.forecast([data, data[:9], data[:1]], 3).interval())[:, :2],
+    )
+
+
+def test_a_vector_ar_is_least_squares_on_weighted_sequences():
+    data, weights = np.split(autoregression(200), [2, 50, 54, 120]), [1, 2, 0.5, 1, 3]
+    rows = np.concatenate(
+        [
+            np.sqrt(weight) * np.c_[own[3:], own[2:-1], own[1:-2], own[:-3], np.ones(len(own) - 3)]
+            for own, weight in zip(data[1:], weights[1:], strict=True)
+        ]
+    )
+    model, expected = (
+        VectorAR(3).fit(data, None, weights),
+        linalg.lstsq(rows[:, 2:], rows[:, :2])[0],
+    )
+    np.testing.assert_allclose(np.c_[*model.coefficients_, model.intercept_], expected.T)
+
+
+def test_the_moments_give_the_gradient_through_gaps():
+    model, rng = random_model(2, 3), np.random.default_rng(0)
+    data, system, bounds = gapped(model, 40, 0.3), model.system_, np.array([0, 15, 40])
+    learner = Linear(system, frozenset(), 2, np.full(3, 1e-9))
+    slopes = gradient(system, executor_of(data, bounds, None, 1).expect(learner).statistics)
+    for name in PARTS:
+        shift = 1e-6 * rng.normal(size=getattr(system, name).shape)
+        shift = shift + shift.T if name.endswith("covariance") else shift
+        up, down = (
+            kalman.Kalman(replace(system, **{name: getattr(system, name) + own}), data, bounds)
+            for own in (shift, -shift)
+        )
+        rise = (up.log_steps() - down.log_steps()).sum() / 2
+        assert (getattr(slopes, name) * shift).sum() == pytest.approx(rise, rel=1e-5)
+
+
+def test_leaps_never_fall_and_outclimb_plain_em_in_any_units():
+    data = gapped(random_model(3, 2, 1), 200, 0.1)
+    model = StateSpace(2).fit(data)
+    assert model.converged_ and (np.diff(model.log_likelihoods_) > -1e-10).all()
+    assert model.score(data) > StateSpace(2, max_iter=300, tol=0).fit(data).score(data)
+    units = np.array([1e-3, 7e4])
+    filled = StateSpace(2).fit(data * units).impute(data * units) / units
+    np.testing.assert_allclose(filled, model.impute(data), atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: StateSpace(501).fit(np.arange(9.0)), "at most 500 states"),
+        (lambda: StateSpace.from_parameters(1, np.ones((1, 10**5)), 1, 1), "at most 500 states"),
+        (lambda: StateSpace(1).fit(np.arange(4002.0).reshape(2, -1)), "at most 2,000 readings"),
+        (lambda: VectorAR(1001).fit(autoregression(9)), "at most 2,000"),
+        (
+            lambda: StateSpace.from_parameters(1, np.ones(500), 1, 1).smooth(np.zeros(5000)),
+            "at most 4,294 steps",
+        ),
+    ],
+)
+def test_limits_are_refused_at_once(call, message):
+    with pytest.raises(ptheta.PthetaError, match=message):
+        call()

@@ -7,6 +7,7 @@ from helpers import assert_shares
 
 import ptheta
 from ptheta import MarkovChain
+from ptheta.models.sequences.markov import blending
 
 TEXT = ["abracadabra", "", "barbara", "cab", "abba", "a"]
 
@@ -90,3 +91,28 @@ def test_what_is_not_symbols_is_refused():
     for data, message in ([0.5, 1.7], "real numbers"), (np.eye(3), "one column"), ([[None]], "gap"):
         with pytest.raises(ptheta.PthetaError, match=message):
             MarkovChain().fit(data)
+
+
+@pytest.mark.parametrize("order", [0, 1, 3])
+def test_forecasts_from_the_ends_of_sequences_equal_those_from_their_scores(order):
+    model, rng = MarkovChain(order).fit(TEXT * 2), np.random.default_rng(order)
+    steps = np.array([*"abcdrabz", None, None], object)
+    pasts = [rng.choice(steps, length).tolist() for length in rng.integers(12, size=60)]
+    after = model.score_samples([[*own, None, last] for own in pasts for last in "abcdr"])
+    expected = np.exp(after.reshape(-1, 5) - model.score_samples(pasts)[:, None])
+    np.testing.assert_allclose(model.forecast(pasts, 2).probabilities()[:, 1], expected)
+
+
+def test_the_blend_is_as_good_as_the_best_on_a_grid():
+    rng = np.random.default_rng(0)
+    table = np.array([rng.multinomial(12, own) for own in rng.dirichlet([0.3] * 8, 50)])
+    owners, counts = table.nonzero()[0], table[table > 0]
+    pairs = np.column_stack(np.broadcast_arrays(counts, 1, 1 / 8, 12, np.bincount(owners)[owners]))
+
+    def merit(blend):
+        return counts @ np.log(blending.left_out(pairs, *blend))
+
+    grid = product(np.geomspace(0.05, 100, 40), np.linspace(0.001, 0.9, 20))
+    assert merit(blending.tuned(pairs)) > max(map(merit, grid)) - 0.02
+    with pytest.raises(ptheta.PthetaError, match="at most 64"):
+        MarkovChain(65).fit(TEXT)

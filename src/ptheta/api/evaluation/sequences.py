@@ -19,9 +19,10 @@ from ptheta.data.schema import Schema
 from ptheta.data.sequences.forms import NAMED
 from ptheta.data.sequences.sequences import Sequences
 from ptheta.data.storage import Name, as_arrow
-from ptheta.models.sequences.base import SequenceModel, steps_of
+from ptheta.models.sequences.base import SequenceModel
 from ptheta.models.sequences.columns import step_schema
 from ptheta.models.sequences.hidden.hmm import HMM
+from ptheta.models.sequences.reading import steps_of
 from ptheta.models.sequences.steps import Spans, Steps
 from ptheta.models.summary import column_records
 from ptheta.report.records import Bars, Dynamics, Report, Trace

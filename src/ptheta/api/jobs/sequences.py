@@ -19,6 +19,7 @@ from ptheta.models.sequences.hidden.hmm import HMM
 from ptheta.models.sequences.linear.base import LinearModel
 from ptheta.models.sequences.linear.state_space import StateSpace
 from ptheta.models.sequences.markov.markov_chain import MarkovChain
+from ptheta.models.sequences.reading import knows
 
 _MOST_STATES_SHOWN = 64
 
@@ -36,7 +37,7 @@ def read_for(model: SequenceModel, path: str, encoding: str, output: str | None 
         if sequences.form.kind not in NAMED:
             sequences = model._sequences(sequences)
             # Gaps are written as "?", which is also punctuation to a model that has seen it.
-            if not (sequences.form.gap or model._knows(GAP_TOKEN)):
+            if not (sequences.form.gap or knows(model.schema_, GAP_TOKEN)):
                 sequences = sequences.with_gap(GAP_TOKEN)
         return Given(sequences, as_long_table(sequences))
     rows = tables.read_for(

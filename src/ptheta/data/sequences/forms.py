@@ -40,6 +40,8 @@ class Form:
         """Each sequence of a table whose rows are in order."""
         spans = list(itertools.pairwise(bounds.tolist()))
         if self.kind in NAMED or self.kind == "matrices":
+            if spans == [(0, table.n_rows)]:
+                return [table.source]
             rows = table.source.iloc if table.container == "pandas" else table.source
             return [rows[start:end] for start, end in spans]
         raw = table.column(0)
@@ -84,7 +86,10 @@ def flattened(data: Any, gap: str = "") -> Flat:
     first = next(iter(data), None) if holds_objects and data.ndim == 1 else None
     if (_is_sequence(first) and not isinstance(first, str)) or getattr(data, "ndim", 0) == 3:
         return _of_many(list(data), gap)
-    if isinstance(data, str | np.ndarray | range) or is_frame(data):
+    if is_frame(data):
+        table = Table(data)
+        return Flat(table, np.array([table.n_rows]), Form("frames", is_single=True, gap=gap))
+    if isinstance(data, str | np.ndarray | range):
         items = [data]
     else:
         try:
@@ -142,7 +147,7 @@ def _concatenated(items: Sequence[Any]) -> Array:
         )
     if isinstance(items[0], np.ndarray):
         return items[0] if len(items) == 1 else np.concatenate(items)
-    return Table([list(step) for item in items for step in item]).source
+    return Table(list(itertools.chain.from_iterable(items))).source
 
 
 def _letters(text: str, gap: str) -> Table:

@@ -31,7 +31,9 @@ _INDEXES_OF_TIME = (pd.DatetimeIndex, pd.PeriodIndex)
 
 def bounds_of(lengths: Any) -> Ints:
     """Where each sequence starts among all the steps, and then their number."""
-    return np.concatenate([[0], np.cumsum(lengths)]).astype(np.intp)
+    bounds = np.zeros(len(lengths) + 1, np.intp)
+    bounds[1:] = lengths
+    return bounds.cumsum()
 
 
 def steps_between(starts: Ints, ends: Ints) -> Ints:
@@ -97,9 +99,9 @@ class Sequences:
         if by is not None:
             self._group(by)
         if order is not None:
-            self._sort(self.table.only(self._position(order)), is_index=False)
+            self._sort(self.table, self._position(order))
         elif isinstance(index := getattr(self.table.source, "index", None), _INDEXES_OF_TIME):
-            self._sort(Table({index.name or "time": index}), is_index=True)
+            self._sort(Table({index.name or "time": index}), 0)
 
     @classmethod
     def one(cls, symbols: list[Any]) -> "Sequences":
@@ -154,8 +156,9 @@ class Sequences:
         self.bounds = bounds_of(np.bincount(codes))
         self.form = Form("long", by=self.table.names[position])
 
-    def _sort(self, order: Table, is_index: bool) -> None:
-        column, times = read_times(order)
+    def _sort(self, table: Table, position: int) -> None:
+        """By a column of the steps' own table, or of one that holds their index."""
+        column, times = read_times(table, position)
         rows, is_later = self.rows, self.is_later[1:]
         if (times[rows][1:] < times[rows][:-1])[is_later].any():
             self._rows = rows = rows[np.lexsort((times[rows], self.owners))]
@@ -168,7 +171,7 @@ class Sequences:
                 "name the column that tells them apart (by=, or --sequence-by)."
             )
         self._times = times[rows].astype(float)
-        timeline = Timeline.of(column, self._times, rises, is_index)
+        timeline = Timeline.of(column, self._times, rises, is_index=table is not self.table)
         self.form = replace(self.form, timeline=timeline)
 
     @property
@@ -177,7 +180,7 @@ class Sequences:
 
     @property
     def lengths(self) -> Ints:
-        return np.diff(self.bounds)
+        return self.bounds[1:] - self.bounds[:-1]
 
     @property
     def ids(self) -> list[Any]:
@@ -258,28 +261,27 @@ class Sequences:
         """For training: a column that is plainly a time is taken for the order."""
         if self.form.kind not in NAMED or self.form.timeline or len(self.value_positions) < 2:
             return self
+        rows, is_later = self.rows, self.is_later
         for at in self.value_positions:
-            if counts_steps(self.table.only(at), self.rows, self.is_later):
+            if counts_steps(self.table, at, rows, is_later):
                 tell(f"Column {self.table.names[at]!r} is taken for the order of the steps.")
                 ordered = copy.copy(self)
-                ordered._sort(self.table.only(at), is_index=False)
+                ordered._sort(self.table, at)
                 return ordered
         return self
 
     def arranged_as(self, form: Form) -> "Sequences":
         """A bare table gets the sequence and order columns that a model was fitted with."""
+        if form.by is None and not form.timeline:
+            return self
         result, names = copy.copy(self), self.table.names
         if self.form.is_single and form.by is not None and match_name(form.by, names) is not None:
             result._group(form.by)
         elif self.form.is_single and form.by is not None and self.form.kind in NAMED:
             tell(f"There is no column {form.by!r}, so the rows are taken as one sequence.")
-        order = form.timeline and not form.timeline.is_index and form.timeline.column.name
-        if (
-            form.timeline
-            and not self.form.timeline
-            and (at := match_name(order, names)) is not None
-        ):
-            result._sort(self.table.only(at), is_index=False)
+        order = None if not form.timeline or form.timeline.is_index else form.timeline.column
+        if order and not self.form.timeline and (at := match_name(order.name, names)) is not None:
+            result._sort(result.table, at)
         return result
 
     @property

@@ -95,23 +95,24 @@ def _is_period(held: Storage) -> bool:
     return (held.dtype or "").startswith("period")
 
 
-def _ordinals(table: Table) -> Ints:
-    return table.source.iloc[:, 0].array.asi8
+def _ordinals(table: Table, position: int) -> Ints:
+    return table.source.iloc[:, position].array.asi8
 
 
-def read_times(table: Table) -> tuple[Numbers, Floats]:
-    """From a table of the order column alone."""
-    name, raw = table.names[0], table.column(0)
+def read_times(table: Table, position: int) -> tuple[Numbers, Floats]:
+    name, raw = table.names[position], table.column(position)
     cells = as_arrow(raw)
     if cells.null_count:
         row = cells.is_null().index(True).as_py() + 1
         raise DataError(f"Column {name!r} gives the order, but row {row} has no value in it.")
     if not len(cells):
         return Numbers(name, "integer", Storage("int64"), Scale()), np.empty(0)
-    held = table.storage(0, raw)
+    held = table.storage(position, raw)
     if held.ordered or _is_period(held):
-        ranks = raw.indices.to_numpy() if held.ordered else _ordinals(table)
+        ranks = raw.indices.to_numpy() if held.ordered else _ordinals(table, position)
         return Numbers(name, "integer", held, Scale()), ranks.astype(np.int64)
+    if isinstance(raw, np.ndarray) and raw.dtype.kind in "iu":
+        return Numbers(name, "integer", held, Scale()), raw
     if is_text(cells.type):
         if not (found := find_spelling(cells, name)):
             raise DataError(
@@ -122,23 +123,25 @@ def read_times(table: Table) -> tuple[Numbers, Floats]:
     is_whole = pa.types.is_integer(cells.type)
     kind = "date" if pa.types.is_temporal(cells.type) else "integer" if is_whole else "real"
     with muted():
-        schema, values = infer_schema(table, kind, None)
+        schema, values = infer_schema(table.only(position), kind, None)
     column = schema.columns[0]
     assert isinstance(column, Numbers)
     times = values[0] if values[0].dtype.kind in "iu" else values[0].astype(float)
-    return replace(column, scale=Scale()), times
+    return replace(column, name=name, scale=Scale()), times
 
 
-def counts_steps(table: Table, rows: Ints, is_later: Bools) -> bool:
-    """Whether a column alone is plainly a time: dates, or even whole numbers, that run one way.
+def counts_steps(table: Table, position: int, rows: Ints, is_later: Bools) -> bool:
+    """Whether a column is plainly a time: dates, or even whole numbers, that run one way.
 
     `is_later` marks the `rows` that follow one of their own sequence.
     """
-    raw = table.column(0)
-    cells, is_period = as_arrow(raw), _is_period(table.storage(0, raw))
+    raw = table.column(position)
+    if isinstance(raw, np.ndarray) and raw.dtype.kind == "f":
+        return False
+    cells, is_period = as_arrow(raw), _is_period(table.storage(position, raw))
     if cells.null_count or not is_later.any():
         return False
-    cells = pa.array(_ordinals(table)) if is_period else cells
+    cells = pa.array(_ordinals(table, position)) if is_period else cells
     if is_text(cells.type):
         try:
             found = find_spelling(cells[:50], "") and find_spelling(cells, "")
@@ -151,6 +154,6 @@ def counts_steps(table: Table, rows: Ints, is_later: Bools) -> bool:
     rises = np.diff(cells.to_numpy(zero_copy_only=False).astype(np.int64)[rows])[is_later[1:]]
     is_even = len(cells) >= _LEAST_COUNTED and (rises == rises[0]).all()
     # Whole numbers that fall may be a countdown, unless their name says otherwise.
-    may_fall = is_date or _UNIT_OF_TIME.search(str(table.names[0]))
+    may_fall = is_date or _UNIT_OF_TIME.search(str(table.names[position]))
     runs_one_way = (rises > 0).all() or (may_fall and (rises < 0).all())
     return bool(runs_one_way and (is_date or is_even))

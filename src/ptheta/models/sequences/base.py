@@ -2,15 +2,15 @@
 
 import copy
 from abc import abstractmethod
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
 
 from ptheta.core.arrays import Floats, Ints
-from ptheta.core.errors import DataError, SettingError, UnsupportedError
+from ptheta.core.errors import SettingError, UnsupportedError
 from ptheta.core.settings import Seed, check_count, check_weights, generator
-from ptheta.data.columns import UNSEEN, Levels, Numbers, is_learned
+from ptheta.data.columns import Numbers, is_learned
 from ptheta.data.gaps import Gaps, fit_gaps
 from ptheta.data.inference import ColumnTypes, declared_kinds
 from ptheta.data.masks import read_mask
@@ -18,39 +18,21 @@ from ptheta.data.parts.parts import Parts
 from ptheta.data.schema import Schema, Values
 from ptheta.data.sequences.forms import NAMED, Form
 from ptheta.data.sequences.in_parts import regrouped
-from ptheta.data.sequences.sequences import Sequences, bounds_of, steps_between
-from ptheta.data.storage import Name, Storage
-from ptheta.data.table import Table, assemble
-from ptheta.data.text import is_text
+from ptheta.data.sequences.sequences import Sequences, bounds_of
+from ptheta.data.storage import Name
+from ptheta.data.table import Table
 from ptheta.fitting.em import Run
 from ptheta.models.conditional import Conditional
 from ptheta.models.contract import Model
 from ptheta.models.lengths import MOST_STEPS, drawn_lengths, length_quantiles
 from ptheta.models.sequences.excerpt import WholeSequences, standing_in
 from ptheta.models.sequences.forecast import Forecast
+from ptheta.models.sequences.lesson import Lesson
 from ptheta.models.sequences.mistakes import refuses_lengths, tell_what_is_odd
+from ptheta.models.sequences.reading import positions_of, sequences_for, steps_of
 from ptheta.models.sequences.steps import Spans, Steps, totals
+from ptheta.models.sequences.writing import assembled
 from ptheta.models.table_model import levels_among
-
-
-class Lesson(NamedTuple):
-    """Training data without its sequences of zero weight. `table` has only the columns to learn.
-
-    With a `whole`, these stand for it, and `shown` has those columns of its excerpt.
-    """
-
-    sequences: Sequences
-    table: Table
-    kinds: dict[Name, str]
-    weights: Floats | None
-    whole: WholeSequences | None = None
-    shown: Table | None = None
-
-    def steps(self, schema: Schema) -> Steps:
-        values = schema.pooled(schema.read(self.table, range(len(schema.columns))))
-        return Steps(
-            [self.sequences.in_order(own) for own in values], self.sequences.bounds, self.weights
-        )
 
 
 class SequenceModel(Model):
@@ -74,7 +56,10 @@ class SequenceModel(Model):
     def _draw(
         self, bounds: Ints, past: tuple[Steps, Sequences] | None, rng: np.random.Generator
     ) -> Values:
-        """Sequences with these bounds, each of which continues the same one of `past`."""
+        """Sequences with these bounds, each of which continues the same one of `past`.
+
+        Here and in `_ahead`, a past that is impossible is an error.
+        """
 
     @abstractmethod
     def _fill(self, steps: Steps, sequences: Sequences, rng: np.random.Generator | None) -> Values:
@@ -165,39 +150,7 @@ class SequenceModel(Model):
 
     def _sequences(self, X: Any) -> Sequences:
         self._require_fitted()
-        sequences, width = (
-            Sequences(self._as_words(X), gap=self.form_.gap),
-            len(self.schema_.columns),
-        )
-        if sequences.form.gap and not self.form_.gap and self._knows(sequences.form.gap):
-            sequences = sequences.with_gap("")
-        if sequences.form.kind == "lists" and width > 1 and set(sequences.lengths) == {width}:
-            sequences = Sequences(Table([list(step) for step in sequences]).source)
-        return sequences.arranged_as(self.form_)
-
-    def _words(self) -> Levels | None:
-        """The column, if the steps are symbols of text."""
-        first, *others = self.schema_.columns
-        is_words = not others and is_text(first.storage.type)
-        return first if is_words and isinstance(first, Levels) else None
-
-    def _knows(self, symbol: str) -> bool:
-        return (words := self._words()) is not None and words.code(symbol) != UNSEEN
-
-    def _as_words(self, X: Any) -> Any:
-        """To a model of words, a string is never letters."""
-        texts = [X] if isinstance(X, str) else X
-        if (
-            self.form_.kind == "strings"
-            or (words := self._words()) is None
-            or not (isinstance(texts, list | tuple) and texts)
-            or not all(isinstance(own, str) for own in texts)
-        ):
-            return X
-        if any(" " in own for own in texts) and not any(" " in own for own in words.levels):
-            return Sequences.one(X.split()) if isinstance(X, str) else [own.split() for own in X]
-        are_letters = all(len(own) == 1 for own in words.levels)
-        return X if are_letters and max(map(len, texts)) > 1 else Sequences.one(list(texts))
+        return sequences_for(X, self.schema_, self.form_)
 
     def _read(self, X: Any) -> tuple[Steps, Sequences]:
         sequences = self._sequences(X)
@@ -257,7 +210,6 @@ class SequenceModel(Model):
                 )
             owners = np.zeros(count, np.intp) if len(prefixes) == 1 else np.arange(len(prefixes))
             count = len(owners)
-            self._check_prefixes(past, prefixes)
         bounds = bounds_of(drawn_lengths(self.lengths_, length, count, rng))
         values = self._draw(bounds, (past, prefixes) if past and prefixes else None, rng)
         if missing and self.gaps_.trees and (self.form_.kind != "strings" or self.form_.gap):
@@ -268,47 +220,11 @@ class SequenceModel(Model):
             own, fitted = prefixes.form.timeline, self.form_.timeline
             if own and fitted and prefixes.times is not None and prefixes.lengths.all():
                 origins = fitted.converted(prefixes.times[prefixes.bounds[1:] - 1][owners], own)
-        table = self._assembled(values, bounds, ids, origins, rng)
+        table = assembled(self.schema_, self.form_, values, bounds, ids, origins, rng)
         if self.form_.kind == "long":
             return table.source
         pieces = self.form_.pieces(table, bounds)
         return pieces[0] if n is None and count == 1 and self.form_.is_single else pieces
-
-    def _check_prefixes(self, past: Steps, prefixes: Sequences) -> None:
-        if (impossible := self._log_steps(past, prefixes) == -np.inf).any():
-            raise impossible_error(prefixes, int(impossible.argmax()))
-
-    def _assembled(
-        self,
-        values: Values,
-        bounds: Ints,
-        ids: list[Any],
-        origins: Floats | None,
-        rng: np.random.Generator,
-    ) -> Table:
-        """With the columns of sequence and order, if the training data had them."""
-        schema, form, lengths = self.schema_, self.form_, np.diff(bounds)
-        names, cells = list(schema.names), schema.write(values, rng)
-        storages = [column.storage for column in schema.columns]
-        if timeline := form.timeline:
-            firsts = np.full(len(lengths), timeline.first) if origins is None else origins
-            counts = steps_between(0 * lengths, lengths) + (origins is not None)
-            times = timeline.after(np.repeat(firsts, lengths), counts)
-            names, cells = [timeline.column.name, *names], [timeline.cells(times), *cells]
-            storages = [timeline.column.storage, *storages]
-        if form.by is not None:
-            named = Table({"": ids}).column(0)
-            names, cells = (
-                [form.by, *names],
-                [named.take(np.repeat(np.arange(len(ids)), lengths)), *cells],
-            )
-            storages = [Storage.of(named), *storages]
-        rows = assemble(schema.container, names, cells, storages)
-        if timeline and timeline.is_index:
-            rows = rows.set_index(timeline.column.name)
-        elif schema.container == "pandas" and form.kind == "frames":
-            rows = rows.set_axis(steps_between(0 * lengths, lengths))
-        return Table(rows)
 
     def impute(
         self, X: Any, *, draw: bool = False, mask: Any = None, random_state: Seed = None
@@ -359,7 +275,6 @@ class SequenceModel(Model):
         past, sequences = self._read(X)
         if count * len(sequences) > MOST_STEPS / 100:
             raise SettingError("So many steps would not fit in memory. Forecast fewer.")
-        self._check_prefixes(past, sequences)
         columns = {
             self.schema_.names[j]: own for j, own in self._ahead(past, sequences, count).items()
         }
@@ -372,34 +287,3 @@ class SequenceModel(Model):
     def _transitions(self) -> pd.DataFrame | None:
         """For reports: from each state in a row to each in a column."""
         return None
-
-
-def positions_of(
-    sequences: Sequences, schema: Schema, form: Form, owner: str, skipped: int | None = None
-) -> list[Any]:
-    """Where the schema's columns are: by name if both sides have names, and otherwise in order."""
-    own, width = [at for at in sequences.value_positions if at != skipped], len(schema.columns)
-    if not sequences.n_steps:
-        return [None] * width
-    if sequences.form.kind in NAMED and form.kind in NAMED:
-        return schema.locate(sequences.table, owner)
-    if len(own) != width:
-        raise DataError(
-            f"The steps have {len(own)} column(s), but {owner} is expecting {width}. One sequence "
-            "is an array (steps, columns), and several are a list of those."
-        )
-    return own
-
-
-def steps_of(
-    sequences: Sequences, schema: Schema, form: Form, owner: str, skipped: int | None = None
-) -> Steps:
-    values = schema.read(sequences.table, positions_of(sequences, schema, form, owner, skipped))
-    return Steps([sequences.in_order(own) for own in values], sequences.bounds)
-
-
-def impossible_error(sequences: Sequences, step: int) -> DataError:
-    return DataError(
-        f"The model gives probability 0 to {sequences.describe(step)}, after the steps before it. "
-        "Allow more transitions or emissions, or make that step a gap."
-    )

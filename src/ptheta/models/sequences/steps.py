@@ -1,5 +1,6 @@
 """Sequences as a model's values, and the parts of them that are held out."""
 
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -26,7 +27,7 @@ class Steps(NamedTuple):
 
     @property
     def lengths(self) -> Ints:
-        return np.diff(self.bounds)
+        return self.bounds[1:] - self.bounds[:-1]
 
     @property
     def total_weight(self) -> float:
@@ -77,11 +78,16 @@ class Split(NamedTuple):
     held_out: Bools
 
 
+def are_many(bounds: Ints) -> bool:
+    """Whether new data is likelier to be other sequences than more of the same ones."""
+    lengths = np.diff(bounds)
+    return bool(np.count_nonzero(lengths) >= _SEQUENCES_TO_SPLIT and lengths.max() < bounds[-1] / 2)
+
+
 def split(bounds: Ints, rng: np.random.Generator) -> Split:
     """A fifth of many sequences is held out; of a few, a fifth of each, given its past."""
-    lengths = np.diff(bounds)
-    full = np.flatnonzero(lengths)
-    if len(full) >= _SEQUENCES_TO_SPLIT and lengths.max() < bounds[-1] / 2:
+    full = np.flatnonzero(np.diff(bounds))
+    if are_many(bounds):
         is_held = rng.permutation(len(full)) % 5 == 0
         checked = Spans.whole(bounds, full[is_held])
         return Split(
@@ -124,22 +130,28 @@ def excerpts(bounds: Ints, n_steps: int, rng: np.random.Generator) -> Spans:
 
 def chunks_of(bounds: Ints, size: int) -> list[tuple[slice, Ints]]:
     """Runs of whole sequences of about `size` steps, each with its own bounds."""
-    count = max(1, round(bounds[-1] / size))
-    marks = (
-        np.arange(1, count + count % 2 * (count > 1))
-        * bounds[-1]
-        / (count + count % 2 * (count > 1))
-    )
+    n_steps = int(bounds[-1])
+    if (count := round(n_steps / size)) < 2:
+        return [(slice(0, n_steps), bounds)]
+    count += count % 2
+    marks = np.arange(1, count) * n_steps / count
     edges = np.unique(np.r_[0, bounds.searchsorted(marks), len(bounds) - 1]).tolist()
     return [
         (slice(int(bounds[first]), int(bounds[last])), bounds[first : last + 1] - bounds[first])
-        for first, last in zip(edges, edges[1:] or edges, strict=False)
+        for first, last in pairwise(edges)
     ]
+
+
+def firsts_of(bounds: Ints) -> Ints:
+    """1 for each step that begins a sequence, and for one more after all the steps."""
+    marks = np.zeros(bounds[-1] + 1, np.uint8)
+    marks[bounds] = 1
+    return marks
 
 
 def totals(by_step: Floats, bounds: Ints) -> Floats:
     """The sum over each sequence; 0 for an empty one."""
-    sums, is_full = np.zeros(len(bounds) - 1), np.diff(bounds) > 0
-    if is_full.any():
+    sums, is_full = np.zeros(len(bounds) - 1), bounds[1:] > bounds[:-1]
+    if len(by_step):
         sums[is_full] = np.add.reduceat(by_step, bounds[:-1][is_full])
     return sums

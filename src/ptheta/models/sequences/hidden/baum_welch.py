@@ -1,22 +1,40 @@
 """The E and M steps of a hidden Markov model."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
 from ptheta.core.arrays import Array, Bools, Floats, Ints
+from ptheta.core.errors import DataError
 from ptheta.core.records import stored
+from ptheta.data.sequences.sequences import Sequences
 from ptheta.distributions.bank import Statistics, add_statistics
 from ptheta.distributions.categorical import Categorical
 from ptheta.fitting.em import Expectation
 from ptheta.models.sequences.hidden.chain import Chain, Emitted
 from ptheta.models.sequences.hidden.emissions import Emissions
 from ptheta.models.sequences.hidden.observed import Chunk, Observed, SeamError, Seams
+from ptheta.models.sequences.reading import impossible_error
 
 
 class ImpossibleStepError(Exception):
     """Its argument is the step, among all."""
+
+
+@contextmanager
+def naming_impossible_steps(sequences: Sequences | None) -> Iterator[None]:
+    """None stands for sequences in parts."""
+    try:
+        yield
+    except ImpossibleStepError as error:
+        if sequences is None:
+            raise DataError(
+                "The model gives probability 0 to a step. Score the sequences to find it."
+            ) from None
+        raise impossible_error(sequences, error.args[0]) from None
 
 
 @stored("hidden_rules")
@@ -32,8 +50,10 @@ class Rules:
 
     def shares(self, counts: Array, is_allowed: Bools | bool, present: Floats) -> Floats:
         """A row with no count at all stays as it is."""
-        allowed = np.broadcast_to(is_allowed, counts.shape)
-        smoothed = (counts + self.smoothing / allowed.sum(axis=-1, keepdims=True)) * allowed
+        if isinstance(is_allowed, bool):
+            smoothed = counts + self.smoothing / counts.shape[-1]
+        else:
+            smoothed = (counts + self.smoothing / is_allowed.sum(-1, keepdims=True)) * is_allowed
         totals = smoothed.sum(axis=-1, keepdims=True)
         return np.divide(smoothed, totals, where=totals > 1e-300, out=present.copy())
 
@@ -90,22 +110,28 @@ class Hidden:
             )
             kept.smoothing = levels.smoothing
             emissions = replace(emissions, bank=replace(emissions.bank, levels=kept))
-        return replace(self, chain=Chain(start, transitions), emissions=emissions)
+        return type(self)(Chain(start, transitions), emissions, rules)
 
     def centred(self, statistics: Statistics) -> Statistics:
         totals, own = statistics[2]
         return *statistics[:2], (totals, self.emissions.bank.centred(own)), []
 
-    def log_steps(self, observed: Observed) -> Floats:
-        """Without the offsets of the points."""
-        scores = []
+    def _emitted(self, observed: Observed) -> Iterator[tuple[Emitted, Floats]]:
         for chunk in observed.chunks(self.emissions, in_pieces=False):
             prepared = self.emissions.bank.prepare(chunk.points)
-            emitted = Emitted(
-                self.emissions.log_prob(prepared, len(chunk.points.levels))[0], chunk.codes
-            )
-            scores.append(self.chain.forward(emitted, chunk.closing, n_kept=0).scores)
-        return np.concatenate(scores)
+            matrix = self.emissions.log_prob(prepared, len(chunk.points.levels))[0]
+            yield Emitted(matrix, chunk.codes), chunk.closing
+
+    def log_steps(self, observed: Observed) -> Floats:
+        """Without the offsets of the points."""
+        return np.concatenate(
+            [self.chain.forward(*own, 0).scores for own in self._emitted(observed)]
+        )
+
+    def best_path(self, observed: Observed) -> Ints:
+        """Of sequences that are all possible."""
+        paths = [self.chain.best_path(*own) for own in self._emitted(observed)]
+        return np.concatenate([path for path in paths if path is not None])
 
 
 def restrict(emitted: Floats, known: Ints) -> None:

@@ -11,14 +11,16 @@ from ptheta.core.lane_math import aligned_zeros
 from ptheta.core.lanes import WIDTH, padded
 from ptheta.core.records import stored
 from ptheta.models.sequences.hidden import logarithmic, scaled
-from ptheta.models.sequences.hidden.scaled import LEAST_TRANSITION, TILE
+from ptheta.models.sequences.hidden.scaled import TILE
 
 NO_CODES = np.empty(0, np.int32)
+
+Tabulated = tuple[Floats, Ints, Floats, Floats]
 
 
 def closing_of(bounds: Ints, weights: Floats | None = None) -> Floats:
     """Each sequence's weight at its last step, and 0 elsewhere."""
-    closing, is_full = np.zeros(bounds[-1]), np.diff(bounds) > 0
+    closing, is_full = np.zeros(bounds[-1]), bounds[1:] > bounds[:-1]
     closing[bounds[1:][is_full] - 1] = 1.0 if weights is None else weights[is_full]
     return closing
 
@@ -26,6 +28,14 @@ def closing_of(bounds: Ints, weights: Floats | None = None) -> Floats:
 def _log(probabilities: Floats) -> Floats:
     with np.errstate(divide="ignore"):
         return np.ascontiguousarray(np.log(probabilities))
+
+
+def _scratch(*shapes: tuple[int, int]) -> list[Floats]:
+    """Zeros whose rows are whole vectors. On a short sequence, allocating is most of the work."""
+    memory, end = aligned_zeros(sum([rows * width for rows, width in shapes])), 0
+    return [
+        memory[end : (end := end + rows * width)].reshape(rows, width) for rows, width in shapes
+    ]
 
 
 class Emitted(NamedTuple):
@@ -68,62 +78,61 @@ class Chain:
     def n_states(self) -> int:
         return len(self.start)
 
-    def _padded(self, table: Floats, blank: float = 0.0) -> Floats:
-        k = self.n_states
-        result = aligned_zeros(-(-len(table) // 4) * 4, padded(k))
-        result[:] = blank
-        result[: len(table), :k] = table
-        return result
+    @property
+    def _widths(self) -> tuple[int, int]:
+        """Of a vector of states, and of a tile's rows.
 
-    def _panels(self, table: Floats) -> Floats:
-        rows = self._padded(table)
-        panels = aligned_zeros(rows.shape[1] // WIDTH, len(rows), WIDTH)
-        panels[:] = rows.reshape(len(rows), -1, WIDTH).transpose(1, 0, 2)
-        return panels
-
-    def _tile(self, n_rows: int) -> Floats:
-        """Rows of a power of two would all fall in the same few sets of the cache."""
+        Rows of a power of two would all fall in the same few sets of the cache.
+        """
         width = padded(self.n_states)
-        return aligned_zeros(n_rows, width + WIDTH * (width % 32 == 0))
+        return width, width + WIDTH * (width % 32 == 0)
 
     @cached_property
-    def _tables(self) -> tuple[Floats, Floats, Floats, Floats]:
-        """The start, transitions, their transpose, and 1 for each state."""
-        floored = np.where(
-            self.transitions > 0, np.maximum(self.transitions, LEAST_TRANSITION), 0.0
-        )
-        start, is_state = self._padded(np.array([self.start, np.ones(self.n_states)]))[:2]
-        return start, self._panels(floored), self._panels(floored.T), is_state
+    def _tables(self) -> tuple[Floats, Floats, Floats, Floats, bool]:
+        """The start, 1 for each state, transitions, their transpose, and whether any is 0."""
+        width, n_rows = padded(self.n_states), -(-self.n_states // 4) * 4
+        vectors, flat = _scratch((2, width), (2 * n_rows, width))
+        panels = flat.reshape(2, -1, n_rows, WIDTH)
+        given = np.ascontiguousarray(self.start), np.ascontiguousarray(self.transitions)
+        has_zeros = scaled.lay_out(*given, vectors, panels)
+        return vectors[0], vectors[1], panels[0], panels[1], has_zeros
 
-    def _scratch(self) -> tuple[Floats, Floats, Floats]:
+    @cached_property
+    def _log_tables(self) -> tuple[Floats, Floats, Floats]:
+        """The start and the transitions, padded with minus infinity, and their plain transpose."""
         k = self.n_states
-        return self._tile(TILE + 3), aligned_zeros(k, WIDTH), aligned_zeros(2, TILE)
+        rows = aligned_zeros(1 + -(-k // 4) * 4, padded(k))
+        rows[:] = -np.inf
+        rows[0, :k], rows[1 : k + 1, :k] = _log(self.start), _log(self.transitions)
+        return rows[0], rows[1:], _log(self.transitions.T)
 
     def _by_step(self, n_steps: int, is_wanted: bool = True) -> Floats:
         return np.empty((n_steps * self.n_states + WIDTH) * is_wanted)
 
-    def _tabulated(self, emitted: Emitted, as_logs: bool) -> tuple[Floats, Ints, Floats, Floats]:
-        size = emitted.matrix.shape[1] * (len(emitted.codes) > 0)
-        table, peaks = aligned_zeros(size, padded(self.n_states)), np.empty(size)
+    def _tabulated(
+        self, emitted: Emitted, as_logs: bool
+    ) -> tuple[Tabulated, tuple[Floats, Floats, Floats]]:
+        """What the forward sweeps read, and their scratch."""
+        size, (width, tile) = emitted.matrix.shape[1] * (len(emitted.codes) > 0), self._widths
+        table, work, across, sums = _scratch(
+            (size, width), (TILE + 3, tile), (self.n_states, WIDTH), (2, TILE)
+        )
+        peaks = np.empty(size)
         if size:
-            scaled.tabulate(
-                emitted.matrix, as_logs, aligned_zeros(self.n_states, WIDTH), table, peaks
-            )
-        return *emitted, table, peaks
+            scaled.tabulate(emitted.matrix, as_logs, across, table, peaks)
+        return (*emitted, table, peaks), (work, across, sums)
 
     def forward(self, emitted: Emitted, closing: Floats, n_kept: int = 2) -> Forward:
         """`n_kept` is 0 for scores alone, 1 to filter, and 2 to smooth."""
         n, scores = len(closing), np.empty(padded(len(closing)))
         kept = self._by_step(n, n_kept > 0), self._by_step(n, n_kept > 1)
-        given = self._tabulated(emitted, as_logs=False)
-        (start, transitions, _, _), has_zeros = self._tables, not self.transitions.all()
-        if scaled.forward(
-            *given, closing, start, transitions, has_zeros, *self._scratch(), *kept, scores
-        ):
+        given, scratch = self._tabulated(emitted, as_logs=False)
+        start, _, transitions, _, has_zeros = self._tables
+        if scaled.forward(*given, closing, start, transitions, has_zeros, *scratch, *kept, scores):
             return Forward(scores[:n], *kept, is_log=False)
         kept = np.empty((n, self.n_states)), np.empty((n, self.n_states))
         logarithmic.forward(
-            emitted.by_step(), closing, _log(self.start), _log(self.transitions.T), *kept, scores
+            emitted.by_step(), closing, _log(self.start), self._log_tables[2], *kept, scores
         )
         return Forward(scores[:n], *kept, is_log=True)
 
@@ -145,14 +154,15 @@ class Chain:
             if len(codes):
                 shares[:] = [np.bincount(codes, own, shares.shape[1]) for own in by_step]
             return by_step[:, : len(closing)][:, np.roll(closing, 1) > 0].sum(axis=1)[None], counts
-        (_, _, transposed, is_state), width = self._tables, padded(k)
+        (_, is_state, _, transposed, _), (width, tile) = self._tables, self._widths
         low, high = (core.start, core.stop) if core else (0, len(closing))
-        pairs, marks = (
-            aligned_zeros(transposed.shape[1] * bool(core), width),
-            aligned_zeros(3, width),
+        pairs, marks, ratios, work, table = _scratch(
+            (transposed.shape[1] * bool(core), width),
+            (3, width),
+            (TILE + 1, tile),
+            (TILE, tile),
+            (shares.shape[1] * (len(codes) > 0), width),
         )
-        ratios, work = self._tile(TILE + 1), self._tile(TILE)
-        table = aligned_zeros(shares.shape[1] * (len(codes) > 0), width)
         scaled.backward(
             past.first,
             past.second,
@@ -169,20 +179,19 @@ class Chain:
             table,
             shares,
         )
-        shares[:, : len(table)] += table.T[:k]
+        if len(table):
+            shares[:] = table.T[:k]
         return marks[:, :k], pairs[:k, :k] * self.transitions[: len(pairs)]
 
     def best_path(self, emitted: Emitted, closing: Floats) -> Ints | None:
         """None if a sequence is impossible."""
-        n, k, log_transitions = len(closing), self.n_states, _log(self.transitions)
-        path = np.empty(n, np.intp)
+        n, k, path = len(closing), self.n_states, np.empty(len(closing), np.intp)
+        given, scratch = self._tabulated(emitted, as_logs=True)
         is_possible = scaled.viterbi(
-            *self._tabulated(emitted, as_logs=True),
+            *given,
             closing,
-            self._padded(_log(self.start)[None], -np.inf)[0],
-            self._padded(log_transitions, -np.inf),
-            log_transitions.T.copy(),
-            *self._scratch(),
+            *self._log_tables,
+            *scratch,
             self._by_step(n, k > WIDTH),
             np.empty((n * (k <= WIDTH), k), np.uint8),
             path,
@@ -191,9 +200,7 @@ class Chain:
 
     def draw_posterior(self, log_filtered: Floats, closing: Floats, uniforms: Floats) -> Ints:
         path, odds = np.empty(len(closing), np.intp), np.empty(self.n_states)
-        logarithmic.draw_backward(
-            log_filtered, closing, _log(self.transitions.T), uniforms, odds, path
-        )
+        logarithmic.draw_backward(log_filtered, closing, self._log_tables[2], uniforms, odds, path)
         return path
 
     def draw(self, starts: Floats, bounds: Ints, rng: np.random.Generator) -> Ints:

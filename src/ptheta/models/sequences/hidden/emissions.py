@@ -1,6 +1,6 @@
 """What the states emit: a bank with one component for each state, or a mixture of several."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -71,6 +71,14 @@ class Emissions:
             )
         return emitted, shares
 
+    @cached_property
+    def by_symbol(self) -> Floats:
+        """log p(step | state) for a gap, an unseen symbol, and then each symbol. Never written."""
+        assert self.bank.levels
+        codes = np.maximum(np.arange(-2, self.bank.levels.sizes[0]), -1)[:, None]
+        points = Points(codes, codes[:, :0], codes[:, :0])
+        return self.log_prob(self.bank.prepare(points), len(codes))[0]
+
     def component_shares(self, smoothed: Floats, within: Floats | None) -> Floats:
         """From the states' shares, and what `log_prob` gave, which is overwritten."""
         if within is None:
@@ -83,10 +91,18 @@ class Emissions:
         return totals, self.bank.statistics(prepared, shares)
 
     def updated(self, statistics: Statistics) -> "Emissions":
+        bank = self.bank.updated(statistics[1])
+        if self.weights.shape[1] == 1:
+            return Emissions(self.weights, bank)
         totals = statistics[0].reshape(self.weights.shape) + 1e-10 * self.weights
-        return Emissions(
-            totals / totals.sum(axis=1, keepdims=True), self.bank.updated(statistics[1])
-        )
+        return Emissions(totals / totals.sum(axis=1, keepdims=True), bank)
+
+    def widened(self, factor: float) -> "Emissions":
+        """With every covariance multiplied."""
+        if factor == 1 or not (numbers := self.bank.numbers):
+            return self
+        wider = replace(numbers, covariances=numbers.covariances * factor)
+        return Emissions(self.weights, replace(self.bank, numbers=wider))
 
     def given_states(self, encoding: Encoding, states: Floats) -> dict[int, Conditional]:
         """Each learned column's distribution, for each row of probabilities of the states."""

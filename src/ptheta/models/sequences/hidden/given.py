@@ -8,7 +8,7 @@ import numpy as np
 
 from ptheta.core.arrays import Floats
 from ptheta.core.errors import SettingError
-from ptheta.core.settings import check_probabilities
+from ptheta.core.settings import check_count_or_auto, check_probabilities
 from ptheta.data.encoding import Encoding
 from ptheta.data.schema import Schema
 from ptheta.data.sequences.forms import NAMED, Form
@@ -18,6 +18,8 @@ from ptheta.distributions import Categorical, Normal
 from ptheta.distributions.bank import Distribution
 from ptheta.models.mixtures.by_hand import build
 from ptheta.models.sequences.hidden.emissions import Emissions
+
+_MOST_STATES = 4096
 
 
 class GivenEmissions(NamedTuple):
@@ -68,3 +70,23 @@ def given_emissions(emissions: Any, weights: Any) -> GivenEmissions:
         encoding.schema, container="pandas" if kind in ("frames", "lists") else "numpy"
     )
     return GivenEmissions(replace(encoding, schema=schema), Emissions(mixing, bank), Form(kind))
+
+
+def check_size(size: int) -> int:
+    if size > _MOST_STATES:
+        raise SettingError(
+            f"There can be at most {_MOST_STATES:,} states, or components in all, not {size:,}."
+        )
+    return size
+
+
+def agreed_size(n_states: Any, chain: dict[str, Floats], emissions: Emissions | None) -> int | None:
+    """The number of states, if anything gives it."""
+    sizes = {name: len(own) for name, own in chain.items()}
+    sizes |= {"emissions": len(emissions.weights)} if emissions else {}
+    if size := check_count_or_auto("n_states", n_states):
+        sizes["n_states"] = size
+    if len(set(sizes.values())) > 1:
+        counts = ", ".join(f"{name} {size}" for name, size in sizes.items())
+        raise SettingError(f"These must agree on the number of states: {counts}.")
+    return next(map(check_size, sizes.values()), None)

@@ -1,8 +1,7 @@
 """The hidden Markov model."""
 
 from collections.abc import Callable, Collection
-from dataclasses import replace
-from typing import Any, Self, TypeVar, cast
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -11,54 +10,37 @@ from ptheta.core import settings
 from ptheta.core.arrays import Array, Floats, Ints
 from ptheta.core.atomic import PathLike
 from ptheta.core.errors import DataError, SettingError
-from ptheta.core.progress import task
 from ptheta.core.settings import Seed
-from ptheta.data.columns import UNSEEN, Levels, separate_values
+from ptheta.data.columns import Levels, separate_values
 from ptheta.data.encoding import Encoding
 from ptheta.data.inference import ColumnTypes
 from ptheta.data.schema import Schema, Values
 from ptheta.data.sequences.forms import NAMED
 from ptheta.data.sequences.sequences import Sequences
-from ptheta.data.storage import as_arrow
-from ptheta.data.text import is_text
-from ptheta.distributions.covariance import COVARIANCE_TYPES
 from ptheta.distributions.normal import Normal
 from ptheta.fitting import stepwise
-from ptheta.fitting.em import Run
-from ptheta.fitting.spread import Spread
 from ptheta.fitting.stepwise import Memory
 from ptheta.models.classifiers.labels import class_names
 from ptheta.models.conditional import Conditional
 from ptheta.models.contract import Abilities
-from ptheta.models.mixtures.growing import grown
-from ptheta.models.sequences.base import (
-    Lesson,
-    SequenceModel,
-    impossible_error,
-    positions_of,
-    steps_of,
-)
-from ptheta.models.sequences.columns import step_schema
+from ptheta.models.sequences.base import SequenceModel
 from ptheta.models.sequences.excerpt import WholeSequences
-from ptheta.models.sequences.hidden import fitting
-from ptheta.models.sequences.hidden.baum_welch import Hidden, ImpossibleStepError, Rules
+from ptheta.models.sequences.hidden import batches, fitting, spelling
+from ptheta.models.sequences.hidden.baum_welch import Hidden, Rules, naming_impossible_steps
 from ptheta.models.sequences.hidden.chain import Chain
-from ptheta.models.sequences.hidden.emissions import Emissions, points_of
-from ptheta.models.sequences.hidden.given import given_chain, given_emissions
-from ptheta.models.sequences.hidden.in_parts import Reader, spread_of
+from ptheta.models.sequences.hidden.emissions import Emissions
+from ptheta.models.sequences.hidden.given import agreed_size, given_chain, given_emissions
+from ptheta.models.sequences.hidden.in_parts import Reader
 from ptheta.models.sequences.hidden.inference import Inference
-from ptheta.models.sequences.hidden.observed import Observed
-from ptheta.models.sequences.hidden.search import Search
 from ptheta.models.sequences.hidden.spelling import Clues
 from ptheta.models.sequences.hidden.states import Known, known_states, numbered
+from ptheta.models.sequences.lesson import Lesson
 from ptheta.models.sequences.mistakes import refuses_lengths
+from ptheta.models.sequences.reading import positions_of
 from ptheta.models.sequences.steps import Steps
 from ptheta.models.table_model import levels_among
 
 Result = TypeVar("Result")
-
-_PARTS = ("start", "transitions", "emissions")
-_MOST_STATES = 4096
 
 
 class HMM(SequenceModel):
@@ -69,6 +51,8 @@ class HMM(SequenceModel):
         n_components: the mixture components of each state.
         covariance_type, reg_covar: as for `GaussianMixture`.
         smoothing: the imaginary starts, moves and emissions of each state.
+        widening: what the fitted covariances are multiplied by. "auto" is 1 unless the states
+            drift, and then what predicts later steps best from earlier ones.
         start, transitions, emissions, weights: where EM starts, as for `from_parameters`. Their
             zeros stay zero.
         fixed: which of "start", "transitions" and "emissions" keep their given values.
@@ -99,6 +83,7 @@ class HMM(SequenceModel):
     emissions_: Emissions
     label_: Levels
     clues_: Clues | None
+    widening_: float
 
     def __init__(
         self,
@@ -110,6 +95,7 @@ class HMM(SequenceModel):
         covariance_type: str = "full",
         reg_covar: float | str = "auto",
         smoothing: float = 1.0,
+        widening: float | str = "auto",
         start: Any = None,
         transitions: Any = None,
         emissions: Any = None,
@@ -128,6 +114,7 @@ class HMM(SequenceModel):
         self.covariance_type = covariance_type
         self.reg_covar = reg_covar
         self.smoothing = smoothing
+        self.widening = widening
         self.start = start
         self.transitions = transitions
         self.emissions = emissions
@@ -153,31 +140,11 @@ class HMM(SequenceModel):
             start=start, transitions=transitions, emissions=emissions, weights=weights, **arguments
         )
         chain, given = Chain(**given_chain(start, transitions)), given_emissions(emissions, weights)
-        k = model._given_size({"start": chain.start}, given.emissions)
-        model._adopt(given.encoding, chain, given.emissions, numbered(k or 0), None)
+        agreed_size(model.n_states, {"start": chain.start}, given.emissions)
+        model.encoding_, model.chain_, model.emissions_ = given.encoding, chain, given.emissions
+        model.label_, model.clues_, model.widening_ = numbered(chain.n_states), None, 1.0
         model._adopt_by_hand(given.encoding.schema, given.form)
         return model
-
-    def _adopt(
-        self,
-        encoding: Encoding,
-        chain: Chain,
-        emissions: Emissions,
-        label: Levels,
-        clues: Clues | None,
-    ) -> None:
-        self.encoding_, self.chain_, self.emissions_ = encoding, chain, emissions
-        self.label_, self.clues_ = label, clues
-
-    def _given_size(self, chain: dict[str, Floats], emissions: Emissions | None) -> int | None:
-        sizes = {name: len(own) for name, own in chain.items()}
-        sizes |= {"emissions": len(emissions.weights)} if emissions else {}
-        if size := settings.check_count_or_auto("n_states", self.n_states):
-            sizes["n_states"] = size
-        if len(set(sizes.values())) > 1:
-            counts = ", ".join(f"{name} {size}" for name, size in sizes.items())
-            raise SettingError(f"These must agree on the number of states: {counts}.")
-        return next(iter(sizes.values()), None)
 
     @refuses_lengths
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
@@ -195,41 +162,18 @@ class HMM(SequenceModel):
         """
         if not (memory := vars(self).get("memory_")):
             return self.fit(X, y, sample_weight)
-        (sequences, weights), (starts, moves, (totals, own), _) = (
-            self._batch(X, sample_weight),
-            memory.statistics,
-        )
-        skipped = None if y is None else known_states(sequences, y).position
-        positions = positions_of(sequences, self.schema_, self.form_, "HMM", skipped)
-        cells = [None if at is None else sequences.table.column(at) for at in positions]
-        encoding, bank, visits = self.encoding_, self.emissions_.bank, starts + moves.sum(axis=0)
-        # No symbol is too rare to keep. Zeros that the user gave are of the old ones alone.
-        declared = (
-            levels_among(self.column_types) if self.form_.kind in NAMED else self.schema_.names
-        )
-        if self.rules_.may_emit is None and "emissions" not in self.rules_.fixed:
-            shares = (visits[:, None] * self.emissions_.weights).ravel()
-            encoding, bank, own = grown(encoding, bank, own, shares, cells, declared)
-        hidden = Hidden(self.chain_, replace(self.emissions_, bank=bank), self.rules_)
-        observed = Reader(encoding, self.form_, self.label_, y, self.n_jobs).read(
-            sequences, weights
-        )
-        assert observed
-        memory = Memory((starts, moves, (totals, own), []), memory.weight)
-        is_known = observed[0].known is not None and observed[0].known.min() >= 0
-        try:
-            run, self.memory_ = stepwise.step(
-                hidden,
-                memory,
-                observed[0].executor(hidden.emissions),
-                1.0 if is_known else stepwise.FORGETFUL,
+        sequences, weights = self._batch(X, sample_weight)
+        # No symbol is too rare to keep.
+        is_named = self.form_.kind in NAMED
+        declared = levels_among(self.column_types) if is_named else self.schema_.names
+        reader = Reader(self.encoding_, self.form_, self.label_, y, self.n_jobs)
+        hidden = Hidden(self.chain_, self.emissions_.widened(1 / self.widening_), self.rules_)
+        with naming_impossible_steps(sequences):
+            self.encoding_, hidden, self.memory_ = batches.step(
+                reader, hidden, memory, sequences, weights, declared
             )
-        except ImpossibleStepError as error:
-            raise impossible_error(sequences, error.args[0]) from None
-        self._adopt(
-            encoding, run.parameters.chain, run.parameters.emissions, self.label_, self.clues_
-        )
-        self.schema_ = encoding.schema
+        self.chain_, self.emissions_ = hidden.chain, hidden.emissions.widened(self.widening_)
+        self.schema_ = self.encoding_.schema
         return self
 
     def _labels(self, sequences: Sequences, y: Any, whole: WholeSequences | None) -> Known | None:
@@ -244,195 +188,41 @@ class HMM(SequenceModel):
     def _learn(
         self, lesson: Lesson, y: Known | None, rng: np.random.Generator
     ) -> tuple[Schema, Steps]:
-        chain, sequences = given_chain(self.start, self.transitions), lesson.sequences
-        given = None if self.emissions is None else given_emissions(self.emissions, self.weights)
-        emissions = given.emissions if given else None
-        k = self._given_size(chain, emissions)
-        if given:
-            encoding = given.named_as(lesson.table)
-            steps = steps_of(
-                sequences, encoding.schema, given.form, "HMM", y.position if y else None
-            )
-            steps = steps._replace(weights=lesson.weights)
-        else:
-            encoding = fitting.plain_encoding(
-                step_schema(
-                    lesson.shown or lesson.table, lesson.kinds, sequences.form.kind in NAMED
-                )
-            )
-            steps = lesson.steps(encoding.schema)
-        known = y.among(k) if y and (y.codes >= 0).any() else None
-        points, offset = points_of(encoding, steps.values)
-        if given and (is_new := np.broadcast_to(offset, steps.n_steps) < -20).any():
-            raise DataError(
-                f"The given emissions cannot produce {sequences.describe(int(is_new.argmax()))}. "
-                "List every symbol."
-            )
-        observed = Observed(
-            points, steps.bounds, steps.weights, known.codes if known else None, self.n_jobs
-        )
-        search = self._search(encoding, observed, chain, emissions)
-        k = len(known.label.levels) if known else k
-        if k and k > _MOST_STATES:
-            raise SettingError(f"There can be at most {_MOST_STATES:,} states, not {k:,}.")
-        whole, every = lesson.whole, cast(Observed | Spread, observed)
-        offset = float(
-            np.average(np.broadcast_to(offset, steps.n_steps), weights=steps.step_weights())
-        )
-        journal = self._journal(
-            [*steps.values, steps.bounds, steps.weights, observed.known],
-            whole.n_steps if whole else 0,
-        )
-        try:
-            run = journal.run or self._start(search, observed, k, chain, emissions, rng)
-            if whole:
-                if not (journal.run or given):
-                    run = Run((search.finish(observed, run) if search.tol else run).parameters)
-                reader = Reader(
-                    encoding, sequences.form, known and known.label, known and known.y, self.n_jobs
-                )
-                every, offset = spread_of(whole.parts, whole.n_steps, reader)
-            if run.converged and not run.history:
-                statistics = observed.executor(run.parameters.emissions).expect(run.parameters)[1]
-                run = replace(run, statistics=statistics)
-            else:
-                with task("Fitting", None if search.tol else search.max_iter) as advance:
-                    run = search.finish(every, run, advance, journal.keeper())
-        except ImpossibleStepError as error:
-            if whole:
-                raise DataError(
-                    "The model gives probability 0 to a step. Score the sequences to find it."
-                ) from None
-            raise impossible_error(sequences, error.args[0]) from None
-        hidden = run.parameters
-        if hidden.emissions.bank.numbers:
-            _ = hidden.emissions.bank.numbers.whiteners  # Raises now if the last step collapsed.
-        label = known.label if known else numbered(hidden.chain.n_states)
-        self._adopt(
-            encoding, hidden.chain, hidden.emissions, label, _clues(encoding, steps, known, hidden)
-        )
-        n_steps = whole.n_steps if whole else steps.total_weight
-        self.rules_, self.memory_ = search.rules, stepwise.remembered(run, n_steps)
-        self._record(run, offset, search.tol)
-        return encoding.schema, steps
-
-    def _search(
-        self,
-        encoding: Encoding,
-        observed: Observed,
-        chain: dict[str, Floats],
-        emissions: Emissions | None,
-    ) -> Search:
-        fixed = frozenset([self.fixed] if isinstance(self.fixed, str) else self.fixed)
-        for part in fixed:
-            if getattr(self, settings.check_choice("fixed", part, _PARTS)) is None:
-                raise SettingError(f"{part} cannot be fixed, since none is given.")
-        smoothing = settings.check_amount("smoothing", self.smoothing)
-        levels = emissions.bank.levels if emissions else None
-        rules = Rules(
-            smoothing,
-            fixed,
-            chain["start"] > 0 if "start" in chain else True,
-            chain["transitions"] > 0 if "transitions" in chain else True,
-            levels.probabilities > 0 if levels and not levels.probabilities.all() else None,
-        )
-        family = fitting.family_of(
-            encoding,
-            observed.points,
-            settings.check_choice("covariance_type", self.covariance_type, COVARIANCE_TYPES),
-            None
-            if self.reg_covar == "auto"
-            else settings.check_amount("reg_covar", self.reg_covar),
-            smoothing,
-        )
-        tol = 1e-7 if self.tol == "auto" else settings.check_amount("tol", self.tol)
-        return Search(
-            family,
-            rules,
-            settings.check_count("n_components", self.n_components),
-            settings.check_count("max_iter", self.max_iter, least=0),
-            tol,
-            0.001 * (self.tol == "auto"),
-            settings.check_count_or_auto("n_init", self.n_init) or (8 if tol else 1),
-        )
-
-    def _start(
-        self,
-        search: Search,
-        observed: Observed,
-        k: int | None,
-        chain: dict[str, Floats],
-        emissions: Emissions | None,
-        rng: np.random.Generator,
-    ) -> Run[Hidden]:
-        if not k:
-            with task("Choosing the number of states") as advance:
-                k = search.best_size(observed, rng, advance)
-        if emissions:
-            even = Chain(np.full(k, 1 / k), np.full((k, k), 1 / k))
-            run = Run(
-                Hidden(
-                    replace(even, **chain), fitting.under(search.family, emissions), search.rules
-                )
-            )
-        elif observed.known is not None:
-            hidden = search.from_known(observed, k, rng)
-            run = Run(replace(hidden, chain=replace(hidden.chain, **chain)))
-            if (
-                observed.known.min() >= 0
-                and search.n_components == 1
-                and not chain
-                and not np.isnan(observed.points.numbers).any()
-            ):
-                return Run(hidden, converged=True)
-        else:
-            run = search.best_start(observed, k, chain, rng)
-        return run
+        with naming_impossible_steps(None if lesson.whole else lesson.sequences):
+            job = fitting.Job(self, lesson, y)
+            run, offset = job.run(self._journal(job.arrays, job.n_steps_in_parts), rng)
+        hidden, known, schema = run.parameters, job.known, job.encoding.schema
+        self.widening_ = job.widening(hidden)
+        self.encoding_, self.chain_, self.rules_ = job.encoding, hidden.chain, hidden.rules
+        self.emissions_ = hidden.emissions.widened(self.widening_)
+        self.label_ = known.label if known else numbered(hidden.chain.n_states)
+        self.clues_ = known and spelling.clues_of(schema, job.steps, known.codes, hidden.emissions)
+        self.memory_ = stepwise.remembered(run, job.n_steps_in_parts or job.steps.total_weight)
+        self._record(run, offset, job.search.tol)
+        return schema, job.steps
 
     def _infer(
         self, steps: Steps, sequences: Sequences, work: Callable[[Inference], Result]
     ) -> Result:
-        hints = self._hints(steps, sequences) if self.clues_ else None
-        try:
+        hints = None
+        if self.clues_ and steps.n_steps:
+            at = positions_of(sequences, self.schema_, self.form_, "HMM")[0]
+            hints = self.clues_.hints(self.schema_, self.emissions_, steps, sequences, at)
+        with naming_impossible_steps(sequences):
             return work(
                 Inference(self.encoding_, self.chain_, self.emissions_, steps, hints, self.n_jobs)
             )
-        except ImpossibleStepError as error:
-            raise impossible_error(sequences, error.args[0]) from None
-
-    def _hints(self, steps: Steps, sequences: Sequences) -> tuple[Ints, Floats] | None:
-        """What the spelling of each unseen word says."""
-        unseen, column, levels = (
-            np.flatnonzero(steps.values[0] == UNSEEN),
-            self.schema_.columns[0],
-            self.emissions_.bank.levels,
-        )
-        if not len(unseen):
-            return None
-        assert self.clues_ and levels and isinstance(column, Levels)
-        cells = as_arrow(
-            sequences.table.column(positions_of(sequences, self.schema_, self.form_, "HMM")[0])
-        )
-        words = cells.take(sequences.rows[unseen]).dictionary_encode()
-        odds = []
-        for word in map(str, words.dictionary.to_pylist()):
-            code = max(column.code(word.lower()), column.code(word.capitalize()))
-            odds.append(
-                self.clues_.log_odds(word, None if code < 0 else levels.probabilities[:, code])
-            )
-        return unseen, np.array(odds)[words.indices.to_numpy()]
 
     def _by_step(self, X: Any, work: Callable[[Inference], Array]) -> Any:
         steps, sequences = self._read(X)
         return sequences.shaped(self._infer(steps, sequences, work))
 
     def _named(self, path: Ints) -> Array:
-        names = self.states_
-        return (
-            path
-            if names.dtype == path.dtype and np.array_equal(names, range(len(names)))
-            else names[path]
+        levels = self.label_.levels
+        is_numbered = self.label_.storage.numpy_type == path.dtype and levels == tuple(
+            range(len(levels))
         )
+        return path if is_numbered else self.states_[path]
 
     @refuses_lengths
     def predict(self, X: Any) -> Any:
@@ -485,7 +275,8 @@ class HMM(SequenceModel):
 
     @property
     def n_states_(self) -> int:
-        return len(self.states_)
+        self._require_fitted()
+        return self.chain_.n_states
 
     @property
     def start_(self) -> Floats:
@@ -537,16 +328,3 @@ class HMM(SequenceModel):
 
     def _transitions(self) -> pd.DataFrame:
         return pd.DataFrame(self.transitions_, self.states_, self.states_)
-
-
-def _clues(encoding: Encoding, steps: Steps, known: Known | None, hidden: Hidden) -> Clues | None:
-    column = encoding.schema.columns[0]
-    is_words = (
-        len(steps.values) == 1 and isinstance(column, Levels) and is_text(column.storage.type)
-    )
-    if not (
-        known and is_words and isinstance(column, Levels) and hidden.emissions.weights.shape[1] == 1
-    ):
-        return None
-    codes = np.fmax(steps.values[0], -1).astype(np.intp)
-    return Clues.fit(column.levels, codes, known.codes, hidden.chain.n_states)

@@ -13,11 +13,11 @@ from ptheta.data.parts.parts import Parts
 from ptheta.data.sequences.forms import Form
 from ptheta.data.sequences.sequences import Sequences
 from ptheta.fitting.spread import Spread
-from ptheta.models.sequences.base import steps_of
 from ptheta.models.sequences.hidden.baum_welch import Hidden
 from ptheta.models.sequences.hidden.emissions import points_of
 from ptheta.models.sequences.hidden.observed import Observed, Pieces
 from ptheta.models.sequences.hidden.states import known_states
+from ptheta.models.sequences.reading import steps_of
 
 Prepared = tuple[Observed, float] | None
 

@@ -16,7 +16,7 @@ from ptheta.models.conditional import Conditional
 from ptheta.models.mixtures import drawing
 from ptheta.models.mixtures.predictive import conditional_of
 from ptheta.models.sequences.hidden.baum_welch import ImpossibleStepError
-from ptheta.models.sequences.hidden.chain import NO_CODES, Chain, Emitted, Forward, closing_of
+from ptheta.models.sequences.hidden.chain import Chain, Emitted, Forward, closing_of
 from ptheta.models.sequences.hidden.emissions import Emissions, points_of
 from ptheta.models.sequences.hidden.observed import chunk_size
 from ptheta.models.sequences.steps import Steps, chunks_of
@@ -52,17 +52,16 @@ class Inference:
     def _map(self, work: Callable[[Block], Result], by_step: bool = False) -> list[Result]:
         """Unless the work needs a column for each step, each symbol is scored only once."""
 
+        column = self.encoding.schema.columns[0]
+        is_shared = len(self.steps.values) == 1 and not (by_step or self.hints)
+
         def visit(chunk: tuple[slice, Ints]) -> Result:
             steps, bounds = chunk
-            values, codes = take_rows(self.steps.values, steps), NO_CODES
-            is_shared = len(values) == 1 and isinstance(self.encoding.schema.columns[0], Levels)
-            if (
-                is_shared
-                and not (by_step or self.hints)
-                and (size := self.emissions.n_symbols(bounds[-1]))
-            ):
+            values, closing = take_rows(self.steps.values, steps), closing_of(bounds)
+            if is_shared and isinstance(column, Levels) and self.emissions.n_symbols(len(closing)):
                 codes = np.fmax(values[0], UNSEEN - 1).astype(np.int32) - (UNSEEN - 1)
-                values = [np.r_[np.nan, UNSEEN:size]]
+                emitted = Emitted(self.emissions.by_symbol, codes)
+                return work(Block(steps, closing, emitted, None, column.log_pooled * (codes == 1)))
             points, offset = points_of(self.encoding, values)
             matrix, within = self.emissions.log_prob(
                 self.emissions.bank.prepare(points), len(values[0])
@@ -70,7 +69,7 @@ class Inference:
             if self.hints:
                 own = slice(*self.hints[0].searchsorted([steps.start, steps.stop]))
                 matrix[:, self.hints[0][own] - steps.start] += self.hints[1][own].T
-            return work(Block(steps, closing_of(bounds), Emitted(matrix, codes), within, offset))
+            return work(Block(steps, closing, Emitted(matrix), within, offset))
 
         size = 2 * chunk_size(self.steps.n_steps, self.emissions.weights.size, 0)
         return map_items(visit, chunks_of(self.steps.bounds, size), self.n_jobs)
@@ -83,9 +82,7 @@ class Inference:
 
     def log_steps(self) -> Floats:
         def score(block: Block) -> Floats:
-            codes = block.emitted.codes
-            offset = np.take(block.offset, codes) if len(codes) else block.offset
-            return self.chain.forward(block.emitted, block.closing, 0).scores + offset
+            return self.chain.forward(block.emitted, block.closing, 0).scores + block.offset
 
         return _joined(self._map(score))
 
@@ -131,7 +128,7 @@ class Inference:
         lasts = self._map(
             lambda own: self._forward(own, 1).filtered(chain.n_states)[own.closing > 0]
         )
-        shares = np.tile(chain.start, (len(is_full), 1))
+        shares = chain.start[None].repeat(len(is_full), axis=0)
         shares[is_full] = np.concatenate(lasts) @ chain.transitions
         return shares
 

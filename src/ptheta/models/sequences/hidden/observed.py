@@ -80,6 +80,11 @@ class Observed:
     def step_weights(self) -> Floats | None:
         return None if self.weights is None else np.repeat(self.weights, np.diff(self.bounds))
 
+    @property
+    def is_known(self) -> bool:
+        """Whether every step's state is."""
+        return self.known is not None and bool(self.known.min() >= 0)
+
     def parts(self, spans: Spans) -> "Observed":
         steps = spans.steps
         return Observed(
@@ -155,6 +160,8 @@ class Pieces:
         return Threads(observed.chunks(self._emissions, in_pieces), float(total), observed.n_jobs)
 
     def expect(self, parameters: Fittable) -> Expectation:
+        if len(self._threads.chunks) == 1:
+            return self._threads.expect(parameters)
         with suppress(SeamError):
             found = self._threads.expect(parameters)
             if all(later.joins(earlier) for earlier, later in pairwise(found.statistics[-1])):

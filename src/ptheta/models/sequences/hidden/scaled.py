@@ -4,7 +4,7 @@
 steps alone, and `tabulate` has made a `table` of it. `closing` holds a sequence's weight at its
 last step and 0 elsewhere. Vectors of states are padded with zeros to whole lanes, and tables also
 to a multiple of four rows. Those of `forward` and `backward` are in panels, (groups, rows, WIDTH).
- Results for each step are (steps, K) laid flat with one more vector
+Results for each step are (steps, K) laid flat with one more vector
 after them, so a store may run on into later steps before those are written.
 
 Probabilities are rescaled at each step. That is exact to rounding as long as no state that can be
@@ -20,10 +20,25 @@ from ptheta.core.lane_math import exp, log
 from ptheta.core.lanes import WIDTH, Lanes, accumulate, at_least, fill, lane_sum, load, store, where
 
 TILE = 32
-LEAST_TRANSITION = 1e-80
 
+_LEAST_TRANSITION = 1e-80
 _LEAST_SAFE = 1e-60
 _LEAST_LOG_EMITTED = -345.0
+
+
+@kernel
+def lay_out(start: Floats, transitions: Floats, vectors: Floats, panels: Floats) -> bool:
+    """Write the start above 1 for each state, and the panels of the transitions and of their
+    transpose. Returns whether a transition is 0.
+    """
+    has_zeros = False
+    for i in range(len(start)):
+        vectors[0, i], vectors[1, i] = start[i], 1.0
+        for j in range(len(start)):
+            has_zeros |= transitions[i, j] == 0
+            floored = max(transitions[i, j], _LEAST_TRANSITION) if transitions[i, j] > 0 else 0.0
+            panels[0, j // WIDTH, i, j % WIDTH] = panels[1, i // WIDTH, j, i % WIDTH] = floored
+    return has_zeros
 
 
 @helper

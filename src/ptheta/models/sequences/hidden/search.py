@@ -54,7 +54,7 @@ class Search:
         n_steps = steps.total_weight if isinstance(steps, Spread) else steps.n_steps
         return max(self.tol, min(self.noise_share * hidden.n_parameters / n_steps, 0.01))
 
-    def _training(self, observed: Observed) -> Training:
+    def training(self, observed: Observed) -> Training:
         return Training(observed.points, observed.step_weights, self.family, observed.n_jobs)
 
     def counted(self, observed: Observed, states: Ints, k: int, rng: np.random.Generator) -> Hidden:
@@ -70,7 +70,7 @@ class Search:
             rules.shares(np.bincount(states[firsts], weights[firsts], k), rules.may_start, even[0]),
             rules.shares(pairs.reshape(k, k), rules.may_move, even),
         )
-        training = self._training(observed)
+        training = self.training(observed)
         training = training if states.min() >= 0 else training.take(states >= 0)
         return Hidden(chain, self._emissions(training, states[states >= 0], k, rng), rules)
 
@@ -109,7 +109,7 @@ class Search:
     def _by_clusters(self, observed: Observed, k: int, rng: np.random.Generator) -> Hidden:
         """States that look different."""
         if not self._emits_symbols:
-            states = Starts(self._training(observed), k, rng).partition()
+            states = Starts(self.training(observed), k, rng).partition()
             return self._loosened(self.counted(observed, states, k, rng), 0.1)
         # One symbol is near no other, so each state favours some at random.
         hidden = self.counted(observed, rng.integers(k, size=observed.n_steps), k, rng)
@@ -163,7 +163,7 @@ class Search:
             fits = np.delete(emitted, absent, axis=0).max(axis=0)[: len(unknown)]
             worst = unknown[fits.argsort()[: -(-len(unknown) * len(absent) // k)]]
             states[worst] = absent[
-                Starts(self._training(observed).take(worst), len(absent), rng).partition()
+                Starts(self.training(observed).take(worst), len(absent), rng).partition()
             ]
             hidden = self.counted(observed, states, k, rng)
         return self._loosened(hidden, 0.1)
@@ -198,13 +198,20 @@ class Search:
         best = max(runs, key=lambda run: round(run.log_likelihood, 9))
         return best if sample is observed else Run(best.parameters)
 
+    def for_sizing(self, observed: Observed, rng: np.random.Generator) -> Observed:
+        """As many steps as it takes to choose between fits, in their order."""
+        if observed.n_steps <= 2 * _RACED_STEPS:
+            return observed
+        return observed.parts(excerpts(observed.bounds, 2 * _RACED_STEPS, rng))
+
+    def rough_run(self, observed: Observed, k: int, rng: np.random.Generator) -> Run[Hidden]:
+        n_starts, max_iter = min(self.n_starts, 4 if k < 12 else 2), min(self.max_iter, 100)
+        rough = replace(self, n_starts=n_starts, max_iter=max_iter, noise_share=0.01)
+        return rough.finish(observed, rough.best_start(observed, k, {}, rng))
+
     def best_size(self, observed: Observed, rng: np.random.Generator, advance: Advance) -> int:
         """The fewest states that are within a standard error of the best on held-out steps."""
-        if observed.n_steps > 2 * _RACED_STEPS:
-            observed = observed.parts(excerpts(observed.bounds, 2 * _RACED_STEPS, rng))
-        rough = replace(
-            self, n_starts=min(self.n_starts, 4), max_iter=min(self.max_iter, 100), noise_share=0.01
-        )
+        observed = self.for_sizing(observed, rng)
         parts = split(observed.bounds, rng)
         is_short = (
             observed.n_steps < _STEPS_TO_HOLD_OUT or parts.held_out.sum() < _STEPS_TO_HOLD_OUT / 10
@@ -213,8 +220,7 @@ class Search:
         checked, scores = observed.parts(parts.checked), {}
 
         def merit(k: int) -> float:
-            search = rough if k < 12 else replace(rough, n_starts=min(self.n_starts, 2))
-            run = search.finish(training, search.best_start(training, k, {}, rng))
+            run = self.rough_run(training, k, rng)
             advance(1)
             if is_short:
                 price = (

@@ -6,6 +6,13 @@ import numpy as np
 
 from ptheta.core.arrays import Floats, Ints
 from ptheta.core.records import stored
+from ptheta.data.columns import UNSEEN
+from ptheta.data.schema import Schema
+from ptheta.data.sequences.sequences import Sequences
+from ptheta.data.storage import as_arrow
+from ptheta.models.sequences.hidden.emissions import Emissions
+from ptheta.models.sequences.reading import words_of
+from ptheta.models.sequences.steps import Steps
 
 _RARE_STEPS = 5
 _LEAST_RARE_WORDS = 200
@@ -65,3 +72,31 @@ class Clues:
             joint = other_case * self.overall
             shares = (shares + joint / joint.sum()) / 2
         return np.log(shares / self.overall)
+
+    def hints(
+        self,
+        schema: Schema,
+        emissions: Emissions,
+        steps: Steps,
+        sequences: Sequences,
+        position: int,
+    ) -> tuple[Ints, Floats] | None:
+        """The steps whose words, in the column at this position, are unseen, and their log odds."""
+        if not len(unseen := np.flatnonzero(steps.values[0] == UNSEEN)):
+            return None
+        column, levels, odds = words_of(schema), emissions.bank.levels, []
+        assert column and levels
+        cells = as_arrow(sequences.table.column(position))
+        words = cells.take(sequences.rows[unseen]).dictionary_encode()
+        for word in map(str, words.dictionary.to_pylist()):
+            code = max(column.code(word.lower()), column.code(word.capitalize()))
+            odds.append(self.log_odds(word, None if code < 0 else levels.probabilities[:, code]))
+        return unseen, np.array(odds)[words.indices.to_numpy()]
+
+
+def clues_of(schema: Schema, steps: Steps, states: Ints, emissions: Emissions) -> Clues | None:
+    """From the known `states`, if the steps are words and no state is a mixture."""
+    (k, m), column = emissions.weights.shape, words_of(schema)
+    if not column or m > 1:
+        return None
+    return Clues.fit(column.levels, np.fmax(steps.values[0], -1).astype(np.intp), states, k)

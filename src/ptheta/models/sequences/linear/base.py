@@ -23,12 +23,15 @@ from ptheta.fitting.em import Run
 from ptheta.fitting.stepwise import Memory
 from ptheta.models.conditional import Conditional, Tabulated
 from ptheta.models.mixtures.real_matrix import describe_columns
-from ptheta.models.sequences.base import Lesson, SequenceModel
+from ptheta.models.sequences.base import SequenceModel
+from ptheta.models.sequences.lesson import Lesson
 from ptheta.models.sequences.linear.em import Linear, executor_of
-from ptheta.models.sequences.linear.system import System
+from ptheta.models.sequences.linear.kalman import Kalman
+from ptheta.models.sequences.linear.system import Outset, System
 from ptheta.models.sequences.mistakes import refuses_lengths
 from ptheta.models.sequences.steps import Steps
 
+_MOST_READINGS = 2000
 _PROBE = 256
 
 
@@ -46,6 +49,8 @@ def _constants(schema: Schema) -> dict[int, float]:
 
 
 def _never_varies(raw: Raw) -> bool:
+    if isinstance(raw, np.ndarray) and len(raw) > 1 and (raw[0] < raw[1] or raw[0] > raw[1]):
+        return False
     return all(len(as_arrow(own).drop_null().unique()) < 2 for own in (raw[:_PROBE], raw))
 
 
@@ -66,9 +71,11 @@ def _linear_schema(lesson: Lesson, reads_every_number: bool) -> Schema:
 
 
 def readings_of(schema: Schema, steps: Steps) -> Floats:
-    return np.column_stack([steps.values[j] for j in learned_columns(schema)]).astype(
-        float, copy=False
-    )
+    kept = learned_columns(schema)
+    readings = np.empty((steps.n_steps, len(kept)))
+    for at, j in enumerate(kept):
+        readings[:, at] = steps.values[j]
+    return readings
 
 
 class Series(NamedTuple):
@@ -93,6 +100,10 @@ class Series(NamedTuple):
         if not (kept := learned_columns(schema)):
             raise DataError(
                 "There is nothing to learn: every column is an identifier or never varies."
+            )
+        if len(kept) > _MOST_READINGS:
+            raise DataError(
+                f"A step can have at most {_MOST_READINGS:,} readings, not {len(kept):,}."
             )
         steps = lesson.steps(schema)
         readings = readings_of(schema, steps)
@@ -182,6 +193,12 @@ class LinearModel(SequenceModel):
     def _readings(self, steps: Steps) -> Floats:
         return readings_of(self.schema_, steps)
 
+    def _kalman(self, steps: Steps) -> Kalman:
+        return Kalman(self.system_, self._readings(steps), steps.bounds)
+
+    def _next_states(self, steps: Steps) -> Outset:
+        return self._kalman(steps).next_states()
+
     def _as_values(self, readings: Floats) -> Values:
         schema = self.schema_
         found = dict(zip(learned_columns(schema), readings.T, strict=True))
@@ -196,38 +213,33 @@ class LinearModel(SequenceModel):
         ]
 
     def _log_steps(self, steps: Steps, sequences: Sequences) -> Floats:
-        scores = self.system_.filter(self._readings(steps), steps.bounds).scores
+        scores = self._kalman(steps).log_steps()
         for j, value in _constants(self.schema_).items():
             scores = scores + LOG_UNSEEN * (np.abs(steps.values[j] - value) > 0)
         return scores
 
-    def _check_prefixes(self, past: Steps, prefixes: Sequences) -> None:
-        """Every reading is possible."""
-
     def _draw(
         self, bounds: Ints, past: tuple[Steps, Sequences] | None, rng: np.random.Generator
     ) -> Values:
-        first = self.system_.next_states(self._readings(past[0]), past[0].bounds) if past else None
+        first = self._next_states(past[0]) if past else None
         return self._as_values(self.system_.simulate(bounds, rng, first)[1])
 
     def _fill(self, steps: Steps, sequences: Sequences, rng: np.random.Generator | None) -> Values:
-        known = self._readings(steps), steps.bounds
-        return self._as_values(
-            (self.system_.draw_given(*known, rng) if rng else self.system_.expected(*known))[1]
-        )
+        run = self._kalman(steps)
+        return self._as_values((run.drawn(rng) if rng else run.expected())[1])
 
     def _ahead(self, steps: Steps, sequences: Sequences, count: int) -> dict[int, Conditional]:
-        means, variances = self.system_.ahead(
-            *self.system_.next_states(self._readings(steps), steps.bounds), count
-        )
-        columns, certain = self.schema_.columns, np.ones((means[..., 0].size, 1))
+        means, variances = self.system_.ahead(self._next_states(steps), count)
+        columns = self.schema_.columns
         found: dict[int, Conditional] = {
             j: Normals(columns[j], means[..., at].ravel(), variances[..., at].ravel())
             for at, j in enumerate(learned_columns(self.schema_))
         }
         for j, value in _constants(self.schema_).items():
             if _is_number(columns[j]):
-                found[j] = Tabulated(columns[j], np.array([value]), certain)
+                found[j] = Tabulated(
+                    columns[j], np.array([value]), np.ones((means[..., 0].size, 1))
+                )
         return dict(sorted(found.items()))
 
     def _predicted_columns(self) -> list[int]:
@@ -236,11 +248,8 @@ class LinearModel(SequenceModel):
     @refuses_lengths
     def predict(self, X: Any) -> Any:
         """The mean of each step's numbers, given the steps before it: (steps, columns)."""
-        (steps, sequences), system = self._read(X), self.system_
-        found = system.filter(self._readings(steps), steps.bounds)
-        states = np.roll(found.means, 1, axis=0) @ system.transition.T + system.transition_offset
-        states[found.is_first > 0] = system.initial_mean
-        values = self._as_values(states @ system.observation.T + system.observation_offset)
+        steps, sequences = self._read(X)
+        values = self._as_values(self._kalman(steps).predictions())
         readings = np.column_stack([values[j] for j in self._predicted_columns()])
         return sequences.shaped(
             readings[:, 0] if sequences.form.kind in ("vectors", "lists") else readings

@@ -7,6 +7,9 @@ another sequence. Means then cost a few products with vectors.
 The smoother is the one that inverts no state covariance (Durbin and Koopman 2012, section 4.4), so
 exact readings and singular noise are fine. Rows of every matrix are padded with zeros to whole
 vectors; `m` is the number of states and `d` of readings.
+
+Each kernel takes one block of steps, which may begin and end inside a sequence. So `is_first` also
+has a mark for the step after the block.
 """
 
 import numpy as np
@@ -25,6 +28,7 @@ INFORMATION, SMOOTHED, LAGGED = 0, 1, 2
 _SETTLED = 1e-13
 # A reading that those before it determine this closely adds nothing.
 _REDUNDANT = 1e-13
+_DETERMINED = 1e-12
 
 
 @helper
@@ -86,11 +90,28 @@ def _times(vector: Floats, matrix: Floats, group: int) -> Lanes:
 
 
 @helper
+def _dot(first: Floats, second: Floats, size: int) -> float:
+    total = 0.0
+    for i in range(size):
+        total += first[i] * second[i]
+    return total
+
+
+@helper
 def _symmetrise(matrix: Floats) -> None:
     for i in range(len(matrix)):
         matrix[i, i] = max(matrix[i, i], 0.0)
         for j in range(i):
             matrix[i, j] = matrix[j, i] = (matrix[i, j] + matrix[j, i]) / 2
+
+
+@helper
+def _drop_rounding(filtered: Floats, predicted: Floats) -> None:
+    """A state that was read exactly has no variance. What rounding leaves would never settle."""
+    for i in range(len(filtered)):
+        if filtered[i, i] <= _DETERMINED * predicted[i, i]:
+            for j in range(len(filtered)):
+                filtered[i, j] = filtered[j, i] = 0.0
 
 
 @helper
@@ -146,7 +167,6 @@ def _whiten(reading: Floats, innovation: Floats, whitener: Floats) -> float:
 def filter_covariances(
     readings: Floats,
     is_first: Ints,
-    progress: Ints,
     transition: Floats,
     transition_t: Floats,
     observation: Floats,
@@ -154,6 +174,7 @@ def filter_covariances(
     state_noise: Floats,
     reading_noise: Floats,
     initial: Floats,
+    carried: Floats,
     links: Ints,
     squares: Floats,
     flats: Floats,
@@ -163,22 +184,24 @@ def filter_covariances(
     flat: Floats,
     innovation: Floats,
     slots: Ints,
-) -> None:
-    """Give each step its slot, until the slots run out.
+) -> tuple[int, int]:
+    """Give each step its slot, until the slots run out. Returns the steps and the slots used.
 
-    `progress` holds the next step, the next free slot, and the slot of the last first step. `links`
-    holds, for each slot, a step that has it and the slot that last came after it.
+    `carried` is the covariance predicted for step 0. `links` holds, for each slot, a step that has
+    it and the slot that last came after it.
     """
-    for step in range(progress[0], len(readings)):
-        before = -1 if is_first[step] else slots[step - 1]
-        slot = progress[2] if before < 0 else links[before, 1]
+    n_used, opening, has_exact = 0, -1, False
+    for i in range(len(reading_noise)):
+        has_exact |= reading_noise[i, i] == 0
+    for step in range(len(readings)):
+        before = -1 if is_first[step] or step == 0 else slots[step - 1]
+        slot = opening if before < 0 else links[before, 1]
         if slot >= 0 and _same_gaps(readings, step, links[slot, 0]):
             slots[step] = slot
             continue
-        progress[0], slot = step, progress[1]
-        if slot == len(links):
-            return
-        predicted = initial if before < 0 else squares[before, NEXT]
+        if (slot := n_used) == len(links):
+            return step, n_used
+        predicted = squares[before, NEXT] if before >= 0 else initial if is_first[step] else carried
         filtered, following, gain = squares[slot, FILTERED], squares[slot, NEXT], flats[slot, GAIN]
         _combine(flat, flat, 0.0, observation, predicted, False, 1.0)
         _combine(innovation, reading_noise, 1.0, flat, observation_t, False, 1.0)
@@ -187,16 +210,18 @@ def filter_covariances(
         _combine(gain, flat, 0.0, whiteners[slot], flat, False, 1.0)
         _combine(filtered, predicted, 1.0, gain, gain, True, -1.0)
         _symmetrise(filtered)
+        if has_exact:
+            _drop_rounding(filtered, predicted)
         _combine(square, square, 0.0, filtered, transition_t, False, 1.0)
         _combine(following, state_noise, 1.0, transition, square, False, 1.0)
         _symmetrise(following)
         links[slot, 0], links[slot, 1] = step, slot if _has_settled(following, predicted) else -1
-        if before < 0:
-            progress[2] = slot
-        elif links[before, 1] != before:
+        if is_first[step]:
+            opening = slot
+        elif before >= 0 and links[before, 1] != before:
             links[before, 1] = slot
-        slots[step], progress[1] = slot, slot + 1
-    progress[0] = len(readings)
+        slots[step], n_used = slot, slot + 1
+    return len(readings), n_used
 
 
 @kernel
@@ -211,19 +236,23 @@ def filter_means(
     flats: Floats,
     whiteners: Floats,
     log_peaks: Floats,
+    places: Ints,
     means: Floats,
     errors: Floats,
+    expected: Floats,
     scores: Floats,
 ) -> None:
-    """Write the filtered means, the whitened errors of prediction, and each step's log density.
+    """Write each step's log density and, where these are not empty, its filtered mean to its place
+    in `means`, its whitened errors of prediction, and its `expected` readings.
 
-    `state_vectors` holds the initial mean, the offset, and two buffers; `reading_vectors` the
-    offset and a buffer.
+    `state_vectors` holds the initial mean, the offset, a buffer, and the last filtered mean;
+    `reading_vectors` the offset and two buffers.
     """
     m, d, width = len(transition_t), readings.shape[1], transition_t.shape[1]
     predicted, filtered, error = state_vectors[2], state_vectors[3], reading_vectors[1]
     for step in range(len(readings)):
-        slot, own, distance = slots[step], errors[step], 0.0
+        slot, distance = slots[step], 0.0
+        own = errors[step] if len(errors) else reading_vectors[2]
         for group in range(0, width, WIDTH):
             ahead = (
                 load(state_vectors, (0, group))
@@ -237,6 +266,8 @@ def filter_means(
                 (group,),
                 load(reading_vectors, (0, group)) + _times(predicted, observation_t, group),
             )
+        for i in range(d * (len(expected) > 0)):
+            expected[step, i] = error[i]
         for i in range(d):
             error[i] = 0.0 if np.isnan(readings[step, i]) else readings[step, i] - error[i]
             total = 0.0
@@ -250,8 +281,8 @@ def filter_means(
                 (group,),
                 load(predicted, (group,)) + _times(own, flats[slot, GAIN], group),
             )
-        for i in range(m):
-            means[step, i] = filtered[i]
+        for i in range(m * (len(places) > 0)):
+            means[places[step], i] = filtered[i]
         scores[step] = log_peaks[slot] - min(distance, 1e300) / 2
 
 
@@ -266,19 +297,19 @@ def smooth_means(
     errors: Floats,
     means: Floats,
 ) -> None:
-    """Turn filtered means into smoothed ones. `errors` are overwritten with smoothed ones."""
+    """Turn filtered means into smoothed ones. `errors` are overwritten with smoothed ones.
+
+    The first of the `vectors` is carried from the block after this one.
+    """
     m, width = transition.shape
     pull, back, shift = vectors[0], vectors[1], vectors[2]
     for step in range(len(slots) - 1, -1, -1):
         slot, own = slots[step], errors[step]
-        is_last = step == len(slots) - 1 or is_first[step + 1]
+        is_last = is_first[step + 1]
         for group in range(0, width, WIDTH):
             store(back, (group,), fill(0.0) if is_last else _times(pull, transition, group))
         for j in range(len(own)):
-            total = 0.0
-            for i in range(m):
-                total += flats[slot, GAIN, j, i] * back[i]
-            own[j] -= total
+            own[j] -= _dot(flats[slot, GAIN, j], back, m)
         for group in range(0, width, WIDTH):
             store(pull, (group,), load(back, (group,)) + _times(own, flats[slot, WHITENED], group))
             store(shift, (group,), _times(back, squares[slot, FILTERED], group))
@@ -287,10 +318,35 @@ def smooth_means(
 
 
 @kernel
+def fill_gaps(
+    slots: Ints,
+    observation: Floats,
+    offset: Floats,
+    reading_noise: Floats,
+    whiteners: Floats,
+    errors: Floats,
+    means: Floats,
+    pull: Floats,
+    readings: Floats,
+) -> None:
+    """Write its mean into each gap, from the smoothed means and errors."""
+    d = readings.shape[1]
+    for step in range(len(slots)):
+        has_pull = False
+        for j in range(d):
+            if not np.isnan(readings[step, j]):
+                continue
+            # Correlated noise in the known readings says something about that of the missing ones.
+            for group in range(0, d * (not has_pull), WIDTH):
+                store(pull, (group,), _times(errors[step], whiteners[slots[step]], group))
+            mean, has_pull = offset[j] + _dot(observation[j], means[step], means.shape[1]), True
+            readings[step, j] = mean + _dot(reading_noise[j], pull, d)
+
+
+@kernel
 def smooth_covariances(
     is_first: Ints,
     slots: Ints,
-    progress: Ints,
     transition: Floats,
     transition_t: Floats,
     squares: Floats,
@@ -300,22 +356,22 @@ def smooth_covariances(
     flat: Floats,
     backs: Floats,
     back_slots: Ints,
-) -> None:
+) -> tuple[int, int]:
     """Give each step its backward slot, from the last step down, until the slots run out.
 
-    LAGGED, if there is room, is the covariance of the next state with this one.
-    `cache` holds, for each forward slot,
-    the backward slot that last came after it, and the one that this gave.
+    Returns the earliest step that has one, and the slots used. Slot 0 is that of the step after
+    the block. LAGGED, if there is room, is the covariance of the next state with this one. `cache`
+    holds, for each forward slot, the backward slot that last came after it, and the one this gave.
     """
-    for step in range(progress[0], -1, -1):
+    n_used = 1
+    for step in range(len(slots) - 1, -1, -1):
         slot = slots[step]
-        after = -1 if step == len(slots) - 1 or is_first[step + 1] else back_slots[step + 1]
+        after = -1 if is_first[step + 1] else 0 if step == len(slots) - 1 else back_slots[step + 1]
         if cache[slot, 0] == after:
             back_slots[step] = cache[slot, 1]
             continue
-        progress[0], back = step, progress[1]
-        if back == len(backs):
-            return
+        if (back := n_used) == len(backs):
+            return step + 1, n_used
         filtered, whitened, gain = squares[slot, FILTERED], flats[slot, WHITENED], flats[slot, GAIN]
         own, pulled, carried, product, ahead = backs[back], work[0], work[1], work[2], work[3]
         later, has_later = (
@@ -339,8 +395,43 @@ def smooth_covariances(
         _symmetrise(own[INFORMATION])
         has_settled = after >= 0 and _has_settled(own[INFORMATION], later)
         cache[slot, 0], cache[slot, 1] = back if has_settled else after, back
-        back_slots[step], progress[1] = back, back + 1
-    progress[0] = -1
+        back_slots[step], n_used = back, back + 1
+    return 0, n_used
+
+
+@kernel
+def look_ahead(
+    transition: Floats,
+    state_noise: Floats,
+    offset: Floats,
+    means: Floats,
+    covariances: Floats,
+    rows: Floats,
+    flat: Floats,
+    sums: Floats,
+    centres: Floats,
+    variances: Floats,
+) -> None:
+    """Write the readings' `centres` (means, count, d) and `variances` (covariances, count, d).
+
+    `rows` starts as the observation matrix, and is what the first state does to each later step.
+    `sums` starts as the readings' offsets above their variances, and gathers what the steps add.
+    """
+    d, m = len(rows), len(transition)
+    for step in range(centres.shape[1]):
+        for at in range(len(means)):
+            for j in range(d):
+                centres[at, step, j] = sums[0, j] + _dot(rows[j], means[at], m)
+        for at in range(len(covariances)):
+            _combine(flat, flat, 0.0, rows, covariances[at], False, 1.0)
+            for j in range(d):
+                variances[at, step, j] = sums[1, j] + _dot(rows[j], flat[j], m)
+        _combine(flat, flat, 0.0, rows, state_noise, False, 1.0)
+        for j in range(d):
+            sums[0, j] += _dot(rows[j], offset, m)
+            sums[1, j] += _dot(rows[j], flat[j], m)
+        _combine(flat, flat, 0.0, rows, transition, False, 1.0)
+        rows, flat = flat, rows
 
 
 @kernel

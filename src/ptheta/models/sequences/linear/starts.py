@@ -16,6 +16,13 @@ PARTS = tuple(field.name for field in fields(System))
 # Whether each axis of a parameter runs along the states or the readings.
 _AXES = dict(zip(PARTS, ("mm", "dm", "mm", "dd", "m", "mm", "m", "d"), strict=True))
 _SAMPLED_STEPS = 20_000
+_MOST_STATES = 500
+
+
+def check_size(n_states: int) -> int:
+    if n_states > _MOST_STATES:
+        raise SettingError(f"There can be at most {_MOST_STATES} states, not {n_states:,}.")
+    return n_states
 
 
 def shaped(
@@ -33,6 +40,7 @@ def shaped(
         for axis, size in zip(_AXES[name], array.shape, strict=False):
             sizes[axis] = sizes[axis] or size
     known = {axis: sizes[axis] or sizes["m"] or sizes["d"] or 1 for axis in sizes}
+    check_size(known["m"])
     for name, array in arrays.items():
         shape = tuple(known[axis] for axis in _AXES[name])
         if not array.ndim:
@@ -46,14 +54,14 @@ def shaped(
                 f"With {known['m']} state(s) and {known['d']} reading(s), {name} must hold finite "
                 f"numbers of shape {shape}, not {array.shape}."
             )
-        if name.endswith("covariance") and not _is_covariance(array):
+        if name.endswith("covariance") and not is_covariance(array):
             raise SettingError(
                 f"{name} must be symmetric, with no negative variance in any direction."
             )
     return arrays
 
 
-def _is_covariance(matrix: Floats) -> bool:
+def is_covariance(matrix: Floats) -> bool:
     scales = np.sqrt(np.maximum(np.abs(matrix.diagonal()), 1e-150))
     scaled = matrix / scales / scales[:, None]
     return bool(np.abs(scaled - scaled.T).max() < 1e-6 and np.linalg.eigvalsh(scaled)[0] > -1e-8)

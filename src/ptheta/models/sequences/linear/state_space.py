@@ -21,17 +21,17 @@ from ptheta.data.storage import Name, Storage
 from ptheta.fitting import sizing
 from ptheta.fitting.em import Run, run_em
 from ptheta.models.contract import Abilities
-from ptheta.models.sequences.base import Lesson
+from ptheta.models.sequences.lesson import Lesson
 from ptheta.models.sequences.linear import starts
 from ptheta.models.sequences.linear.base import Learning, LinearModel, Series
 from ptheta.models.sequences.linear.em import Linear, executor_of
+from ptheta.models.sequences.linear.leaps import Leaps
 from ptheta.models.sequences.linear.starts import PARTS
 from ptheta.models.sequences.linear.system import System
 from ptheta.models.sequences.mistakes import refuses_lengths
 from ptheta.models.sequences.steps import Steps, excerpts
 
 _MOST_CHOSEN = 24
-_MOST_STATES = 500
 _STEPS_FOR_SIZING = 10_000
 
 
@@ -55,7 +55,8 @@ class StateSpace(LinearModel):
         fixed: the names of the given parameters that stay. An offset stays with its matrix.
         covariance_type: "full" or "diag", for the noise of the readings.
         checkpoint: a file to keep the state of EM in, and to resume from if it is there.
-        tol: EM stops when a step's mean log likelihood gains less; 0 runs all of `max_iter`.
+        tol: fitting stops when an iteration gains less in a step's mean log likelihood. Each is up
+            to 16 quasi-Newton steps and one of EM; 0 runs all of `max_iter`, as plain EM.
 
     >>> model = StateSpace.from_parameters(1, [[1], [1]], 1, 1, initial_covariance=1)
     >>> means, covariances = model.filter(np.array([[4, np.nan]]))
@@ -75,7 +76,7 @@ class StateSpace(LinearModel):
     def __init__(
         self,
         n_states: int | str = "auto",
-        max_iter: int = 2000,
+        max_iter: int = 200,
         tol: float | str = "auto",
         *,
         transition: Any = None,
@@ -153,9 +154,7 @@ class StateSpace(LinearModel):
 
     def _size(self) -> int | None:
         size = settings.check_count_or_auto("n_states", self.n_states)
-        if size and size > _MOST_STATES:
-            raise SettingError(f"There can be at most {_MOST_STATES} states, not {size:,}.")
-        return size
+        return size and starts.check_size(size)
 
     def _learn(self, lesson: Lesson, y: Any, rng: np.random.Generator) -> tuple[Schema, Steps]:
         series, size = Series.of(lesson, reads_every_number=bool(self._given())), self._size()
@@ -189,15 +188,16 @@ class StateSpace(LinearModel):
         executor = executor_of(
             readings, series.steps.bounds, series.steps.step_weights(), self.n_jobs
         )
-        # EM crawls along this likelihood, so it goes on until the whole sample gains very little.
+        # Gains of a few hundredths of a nat, in the whole sample, are far below its noise.
         tol = (
-            max(1e-5 / series.steps.n_steps, 1e-7 if fixed else 2e-6)
+            max(0.03 / series.steps.total_weight, 1e-6 if fixed else 3e-5)
             if self.tol == "auto"
             else settings.check_amount("tol", self.tol)
         )
         with task("Fitting", None if tol else max_iter) as advance:
             run = journal.run or Run(self._learner(start, fixed, floor))
-            run = run_em(run, executor, max_iter, tol, advance, journal.keeper())
+            climber = Leaps(executor, tol) if tol else executor
+            run = run_em(run, climber, max_iter, tol, advance, journal.keeper())
         self._settle(run, series.steps, centre, scales)
         self._record(run, offset, tol)
         return series.schema, series.steps
@@ -250,28 +250,19 @@ class StateSpace(LinearModel):
     def filter(self, X: Any) -> States:
         """The distribution of each state, given the readings up to and with its own."""
         steps, sequences = self._read(X)
-        found = self.system_.filter(self._readings(steps), steps.bounds)
-        return States(sequences.shaped(found.means), sequences.shaped(found.covariances().dense()))
+        return States(*map(sequences.shaped, self._kalman(steps).filtered()))
 
     @refuses_lengths
     def smooth(self, X: Any) -> States:
         """The distribution of each state, given the whole sequence."""
         steps, sequences = self._read(X)
-        found = self.system_.filter(self._readings(steps), steps.bounds)
-        means, covariances = (
-            self.system_.smooth_means(found),
-            self.system_.smooth_covariances(found, False)[0],
-        )
-        return States(sequences.shaped(means), sequences.shaped(covariances.dense()))
+        return States(*map(sequences.shaped, self._kalman(steps).smoothed()))
 
     def sample_paths(self, X: Any, n: int = 1, random_state: Seed = None) -> Any:
         """(steps, n, states): paths of states, drawn given the whole sequence."""
         (steps, sequences), rng = self._read(X), settings.generator(random_state)
-        readings = self._readings(steps)
-        paths = [
-            self.system_.draw_given(readings, steps.bounds, rng)[0]
-            for _ in range(settings.check_count("n", n))
-        ]
+        run = self._kalman(steps)
+        paths = [run.drawn(rng)[0] for _ in range(settings.check_count("n", n))]
         return sequences.shaped(np.stack(paths, axis=1))
 
     def __getattr__(self, name: str) -> Floats:

@@ -1,4 +1,4 @@
-"""A linear-Gaussian system, and inference on matrices of readings with NaN for gaps."""
+"""A linear-Gaussian system, and what follows from a distribution of its first state."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -6,42 +6,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ptheta.core.arrays import Array, Floats, Ints
+from ptheta.core.arrays import Floats, Ints
 from ptheta.core.errors import DataError
 from ptheta.core.lanes import padded
 from ptheta.core.records import stored
 from ptheta.models.sequences.linear import kernels
-
-_FIRST_SLOTS = 128
-_MOST_BYTES = 2**32
+from ptheta.models.sequences.steps import firsts_of
 
 
-def firsts_of(bounds: Ints) -> Ints:
-    marks = np.zeros(bounds[-1] + 1, np.uint8)
-    marks[bounds] = 1
-    return marks[:-1]
-
-
-def _padded(matrix: Floats) -> Floats:
-    result = np.zeros((len(matrix), padded(matrix.shape[1])))
-    result[:, : matrix.shape[1]] = matrix
+def in_lanes(matrices: Floats) -> Floats:
+    """With rows padded to whole vectors."""
+    result = np.zeros((*matrices.shape[:-1], padded(matrices.shape[-1])))
+    result[..., : matrices.shape[-1]] = matrices
     return result
-
-
-def _grown(arrays: list[Array], most: int) -> list[Array]:
-    size = min(64 * len(arrays[0]), most)
-    if size * sum(array[0].nbytes for array in arrays) > _MOST_BYTES:
-        size = _MOST_BYTES // sum(array[0].nbytes for array in arrays)
-    if size <= len(arrays[0]):
-        raise DataError(
-            "The gaps give so many steps a covariance of their own that they would take over "
-            f"{_MOST_BYTES / 2**30:.0f} GB. Use fewer states, or cut the sequences into shorter "
-            "ones."
-        )
-    grown = [np.empty((size, *array.shape[1:]), array.dtype) for array in arrays]
-    for new, old in zip(grown, arrays, strict=True):
-        new[: len(old)] = old
-    return grown
 
 
 def root(covariance: Floats) -> Floats:
@@ -51,40 +28,24 @@ def root(covariance: Floats) -> Floats:
     return scales[..., None] * directions * np.sqrt(np.maximum(variances, 0.0))[..., None, :]
 
 
-class Slotted(NamedTuple):
-    """A matrix for each step, of which many are the same."""
+class Outset(NamedTuple):
+    """The first state of each sequence: its mean, and `which` of the covariances it has."""
 
-    matrices: Floats
-    slots: Ints
-
-    def dense(self) -> Floats:
-        return self.matrices[self.slots]
-
-    def total(self, weights: Floats, steps: Array | slice = slice(None)) -> Floats:
-        """The weighted sum over these steps."""
-        used, slots = (
-            np.unique(self.slots[steps], return_inverse=True)
-            if len(weights) < len(self.matrices)
-            else (slice(None), self.slots[steps])
-        )
-        matrices = self.matrices[used]
-        return np.einsum("s,sij->ij", np.bincount(slots, weights, len(matrices)), matrices)
-
-
-class Pass(NamedTuple):
-    """What the filter found. The smoother's methods overwrite `means` and `errors`."""
-
-    is_first: Ints
-    slots: Ints
-    squares: Floats
-    flats: Floats
-    whiteners: Floats
     means: Floats
-    errors: Floats
-    scores: Floats
+    covariances: Floats
+    which: Ints
 
-    def covariances(self, which: int = kernels.FILTERED) -> Slotted:
-        return Slotted(self.squares[:, which, :, : self.means.shape[1]], self.slots)
+
+class Tables(NamedTuple):
+    """The matrices as the kernels take them."""
+
+    transition: Floats
+    transition_t: Floats
+    observation: Floats
+    observation_t: Floats
+    state_noise: Floats
+    reading_noise: Floats
+    initial: Floats
 
 
 @stored("linear_system")
@@ -102,206 +63,63 @@ class System:
     observation_offset: Floats
 
     @cached_property
-    def _tables(self) -> tuple[Floats, Floats, Floats, Floats, Floats, Floats, Floats]:
+    def tables(self) -> Tables:
         a, c = self.transition, self.observation
-        return (
-            _padded(a),
-            _padded(a.T),
-            _padded(c),
-            _padded(c.T),
-            _padded(self.transition_covariance),
-            _padded(self.observation_covariance),
-            _padded(self.initial_covariance),
-        )
+        noises = self.transition_covariance, self.observation_covariance, self.initial_covariance
+        return Tables(*map(in_lanes, (a, a.T, c, c.T, *noises)))
 
-    def filter(self, readings: Floats, bounds: Ints) -> Pass:
-        (d, m), n, is_first = self.observation.shape, len(readings), firsts_of(bounds)
-        size, slots, progress = min(_FIRST_SLOTS, n), np.empty(n, np.intp), np.array([0, 0, -1])
-        stores: list[Array] = [np.empty((size, 2), np.intp), np.empty((size, 2, m, padded(m)))]
-        stores += [
-            np.empty((size, 2, d, padded(m))),
-            np.empty((size, d, padded(d))),
-            np.empty(size),
-        ]
-        square, flat, innovation = (
-            np.empty((m, padded(m))),
-            np.empty((d, padded(m))),
-            np.empty((d, padded(d))),
-        )
-        while True:
-            links, squares, flats, whiteners, log_peaks = stores
-            kernels.filter_covariances(
-                readings,
-                is_first,
-                progress,
-                *self._tables,
-                links,
-                squares,
-                flats,
-                whiteners,
-                log_peaks,
-                square,
-                flat,
-                innovation,
-                slots,
-            )
-            if progress[0] == n:
-                break
-            stores = _grown(stores, n)
-        found = Pass(
-            is_first,
-            slots,
-            squares[: progress[1]],
-            flats,
-            whiteners,
-            np.empty((n, m)),
-            np.empty((n, d)),
-            np.empty(n),
-        )
-        kernels.filter_means(
-            readings,
-            is_first,
-            slots,
-            self._tables[1],
-            self._tables[3],
-            _padded(np.array([self.initial_mean, *[self.transition_offset] * 3])),
-            _padded(np.array([self.observation_offset] * 2)),
-            flats,
-            whiteners,
-            log_peaks,
-            found.means,
-            found.errors,
-            found.scores,
-        )
-        return found
+    @cached_property
+    def _roots(self) -> tuple[Floats, Floats, Floats]:
+        """Of the states' noise, the readings' and the first state, without empty directions."""
+        noises = self.transition_covariance, self.observation_covariance, self.initial_covariance
+        moves, reads, first = (own[:, (np.abs(own) > 1e-140).any(0)].T for own in map(root, noises))
+        return moves, reads, first
 
-    def smooth_means(self, found: Pass) -> Floats:
-        vectors = np.zeros((3, padded(len(self.transition))))
-        kernels.smooth_means(
-            found.is_first,
-            found.slots,
-            self._tables[0],
-            found.squares,
-            found.flats,
-            vectors,
-            found.errors,
-            found.means,
+    def ahead(self, outset: Outset, count: int) -> tuple[Floats, Floats]:
+        """The means and variances (sequences, count, readings)."""
+        tables, d = self.tables, len(self.observation)
+        centres = np.empty((len(outset.means), count, d))
+        variances = np.empty((len(outset.covariances), count, d))
+        kernels.look_ahead(
+            tables.transition,
+            tables.state_noise,
+            np.ascontiguousarray(self.transition_offset),
+            outset.means,
+            in_lanes(outset.covariances),
+            tables.observation.copy(),
+            np.empty_like(tables.observation),
+            np.array([self.observation_offset, self.observation_covariance.diagonal()]),
+            centres,
+            variances,
         )
-        return found.means
-
-    def smooth_covariances(self, found: Pass, with_lagged: bool) -> list[Slotted]:
-        """Of each state, and perhaps of the next state with it."""
-        m, n = len(self.transition), len(found.slots)
-        backs = np.empty((min(len(found.squares) + _FIRST_SLOTS, n), 2 + with_lagged, m, padded(m)))
-        cache, slots, progress = (
-            np.full((len(found.squares), 2), -2),
-            np.empty(n, np.intp),
-            np.array([n - 1, 0]),
-        )
-        work, flat = np.empty((4, m, padded(m))), np.empty_like(self._tables[2])
-        while True:
-            kernels.smooth_covariances(
-                found.is_first,
-                found.slots,
-                progress,
-                self._tables[0],
-                self._tables[1],
-                found.squares,
-                found.flats,
-                cache,
-                work,
-                flat,
-                backs,
-                slots,
-            )
-            if progress[0] < 0:
-                break
-            (backs,) = _grown([backs], n)
-        backs = backs[: progress[1], :, :, :m]
-        return [Slotted(backs[:, part], slots) for part in range(kernels.SMOOTHED, backs.shape[1])]
-
-    def expected(self, readings: Floats, bounds: Ints) -> tuple[Floats, Floats]:
-        """The mean of each state, and of each reading, given all the known readings."""
-        found = self.filter(readings, bounds)
-        states = self.smooth_means(found)
-        gaps = np.flatnonzero(np.isnan(readings).any(axis=1))
-        # Correlated noise in the known readings says something about that of the missing ones.
-        pulls = np.einsum("nj,nji->ni", found.errors[gaps], found.whiteners[found.slots[gaps]])
-        filled = readings.copy()
-        filled[gaps] = states[gaps] @ self.observation.T + self.observation_offset
-        filled[gaps] += pulls[:, : readings.shape[1]] @ self.observation_covariance
-        return states, np.where(np.isnan(readings), filled, readings)
-
-    def next_states(self, readings: Floats, bounds: Ints) -> tuple[Floats, Floats]:
-        """The mean and covariance of the state after each sequence's last."""
-        found, is_full = self.filter(readings, bounds), np.diff(bounds) > 0
-        lasts, m = bounds[1:][is_full] - 1, len(self.transition)
-        means = np.tile(self.initial_mean, (len(is_full), 1))
-        covariances = np.tile(self.initial_covariance, (len(is_full), 1, 1))
-        means[is_full] = found.means[lasts] @ self.transition.T + self.transition_offset
-        covariances[is_full] = found.squares[found.slots[lasts], kernels.NEXT, :, :m]
-        return means, covariances
-
-    def ahead(self, means: Floats, covariances: Floats, count: int) -> tuple[Floats, Floats]:
-        """The means and variances (sequences, count, readings), from those of the next states."""
-        a, c, centres, variances = self.transition, self.observation, [], []
-        with np.errstate(over="ignore", invalid="ignore"):
-            for _ in range(count):
-                centres.append(means @ c.T + self.observation_offset)
-                variances.append(
-                    ((c @ covariances) * c).sum(axis=-1) + self.observation_covariance.diagonal()
-                )
-                means, covariances = (
-                    means @ a.T + self.transition_offset,
-                    a @ covariances @ a.T + self.transition_covariance,
-                )
-        return _finite(np.stack(centres, axis=1)), np.maximum(
-            _finite(np.stack(variances, axis=1)), 0.0
-        )
+        return _finite(centres), np.maximum(_finite(variances), 0.0)[outset.which]
 
     def simulate(
-        self, bounds: Ints, rng: np.random.Generator, first: tuple[Floats, Floats] | None = None
+        self, bounds: Ints, rng: np.random.Generator, outset: Outset | None = None
     ) -> tuple[Floats, Floats]:
-        """States and readings. `first` is from `next_states`, for each sequence or for all."""
-        (d, m), is_full = self.observation.shape, np.diff(bounds) > 0
-        means, covariances = first or (self.initial_mean[None], self.initial_covariance[None])
-        shocks = root(self.transition_covariance)
-        shocks = shocks[:, (np.abs(shocks) > 1e-140).any(axis=0)]
-        states = (
-            rng.standard_normal((bounds[-1], shocks.shape[1])) @ shocks.T + self.transition_offset
-        )
-        starts = means + (root(covariances) @ rng.standard_normal((len(is_full), m, 1)))[..., 0]
+        """States and readings. An `outset` is for each sequence, or one is for all."""
+        (moves, reads, first), is_full = self._roots, bounds[1:] > bounds[:-1]
+        states = rng.standard_normal((bounds[-1], len(moves))) @ moves
+        states += self.transition_offset
+        if outset is None:
+            starts = self.initial_mean + rng.standard_normal((len(is_full), len(first))) @ first
+        else:
+            roots, noise = (
+                root(outset.covariances),
+                rng.standard_normal((len(is_full), len(moves.T))),
+            )
+            roots = roots if len(roots) == 1 else roots[outset.which]
+            starts = outset.means + (roots @ noise[..., None])[..., 0]
         states[bounds[:-1][is_full]] = starts[is_full]
         kernels.accumulate_states(np.ascontiguousarray(self.transition), firsts_of(bounds), states)
         readings = _finite(states) @ self.observation.T + self.observation_offset
-        if self.observation_covariance.any():
-            readings += rng.standard_normal((bounds[-1], d)) @ root(self.observation_covariance).T
+        if len(reads):
+            readings += rng.standard_normal((bounds[-1], len(reads))) @ reads
         return states, readings
-
-    def draw_given(
-        self, readings: Floats, bounds: Ints, rng: np.random.Generator
-    ) -> tuple[Floats, Floats]:
-        """States and readings given the known ones (Durbin and Koopman 2002)."""
-        states, drawn = self.simulate(bounds, rng)
-        m, d = states.shape[1], drawn.shape[1]
-        centred = System(
-            **vars_of(self)
-            | {
-                "initial_mean": np.zeros(m),
-                "transition_offset": np.zeros(m),
-                "observation_offset": np.zeros(d),
-            }
-        )
-        state_shifts, shifts = centred.expected(readings - drawn, bounds)
-        return states + state_shifts, drawn + shifts
-
-
-def vars_of(system: System) -> dict[str, Floats]:
-    return {name: getattr(system, name) for name in System.__dataclass_fields__}
 
 
 def _finite(values: Floats) -> Floats:
-    if not (np.abs(values) < 1e290).all():
+    if not (values.max(initial=0) < 1e290 and values.min(initial=0) > -1e290):
         raise DataError(
             "The model is unstable, and so many steps take it past any number. Ask for fewer."
         )

@@ -7,22 +7,23 @@ import numpy as np
 
 from ptheta.core import settings
 from ptheta.core.arrays import Floats, Ints
-from ptheta.core.errors import DataError
+from ptheta.core.errors import DataError, SettingError
 from ptheta.core.settings import Seed
 from ptheta.core.threads import row_slices
 from ptheta.data.inference import ColumnTypes
-from ptheta.data.schema import Schema
+from ptheta.data.schema import Schema, take_rows
 from ptheta.data.sequences.sequences import steps_between
 from ptheta.fitting.em import Run, run_em
 from ptheta.models.contract import Abilities
-from ptheta.models.sequences.base import Lesson
+from ptheta.models.sequences.lesson import Lesson
 from ptheta.models.sequences.linear.base import Learning, LinearModel, Series
 from ptheta.models.sequences.linear.em import Linear, executor_of, floored, regress
-from ptheta.models.sequences.linear.system import System
+from ptheta.models.sequences.linear.system import Outset, System
 from ptheta.models.sequences.steps import Steps
 
 _CRITERIA = ("bic", "aic")
-_MOST_STATES = 400
+_MOST_STATES = 2000
+_MOST_CHOSEN_STATES = 400
 _STEPS_A_COEFFICIENT = 4
 _BLOCK_CELLS = 2**18
 _FIXED = frozenset({"observation", "observation_covariance", "initial_mean", "initial_covariance"})
@@ -114,9 +115,26 @@ class VectorAR(LinearModel):
             observation_offset=learning.centre,
         )
 
+    def _next_states(self, steps: Steps) -> Outset:
+        """Last steps that have no gap are the state itself, whatever came before them."""
+        system, n_lags = self.system_, max(self.order_, 1)
+        if len(steps.bounds) > 1 and steps.lengths.min() >= n_lags:
+            lasts = (steps.bounds[1:, None] - np.arange(1, n_lags + 1)).ravel()
+            tails = self._readings(Steps(take_rows(steps.values, lasts), np.array([0, len(lasts)])))
+            if not np.isnan(tails).any():
+                states = (tails - system.observation_offset).reshape(-1, len(system.transition))
+                means = states @ system.transition.T + system.transition_offset
+                return Outset(means, system.transition_covariance[None], np.zeros(len(means), int))
+        return super()._next_states(steps)
+
     def _fit_order(self, series: Series, order: int, tol: float) -> Run[Linear]:
         d, floor, steps = len(series.centre), series.floor / series.scales**2, series.steps
-        if (n_windows := _n_windows(steps, order)) <= order * d or order * d > 5 * _MOST_STATES:
+        if max(order, 1) * d > _MOST_STATES:
+            raise SettingError(
+                f"The order times the number of columns can be at most {_MOST_STATES:,}, not "
+                f"{order:,} x {d:,}."
+            )
+        if (n_windows := _n_windows(steps, order)) <= order * d:
             raise DataError(
                 f"Order {order} has {order * d + 1:,} coefficients for each column, and the "
                 f"sequences have {n_windows:,} steps with so many before them. Use a lower order."
@@ -143,13 +161,15 @@ class VectorAR(LinearModel):
 
     def _most_order(self, series: Series) -> int:
         d, steps = len(series.centre), series.steps
-        typical = int(np.median(np.repeat(steps.lengths, steps.lengths)))
+        lengths = np.sort(steps.lengths)
+        typical = int(lengths[lengths.cumsum().searchsorted(steps.n_steps / 2)])
         usual = min(
-            int(12 * (steps.n_steps / 100) ** 0.25), max(_MOST_STATES // d, 1), typical // 2
+            int(12 * (steps.n_steps / 100) ** 0.25), max(_MOST_CHOSEN_STATES // d, 1), typical // 2
         )
         most = min(
             settings.check_count_or_auto("max_order", self.max_order) or usual,
             int(steps.lengths.max()),
+            _MOST_STATES // d,
         )
         while most and _n_windows(steps, most) < _STEPS_A_COEFFICIENT * (most * d + 1):
             most -= 1
@@ -227,24 +247,36 @@ def _complete(series: Series, order: int) -> Ints:
 
 def _moments(series: Series, order: int) -> Floats:
     """Of (x_t, x_(t-1), ..., 1), standardised: from complete windows, if there are enough."""
-    ends, filled, weights = (
-        _complete(series, order),
-        series.interpolated(),
-        series.steps.step_weights(),
-    )
-    width = (order + 1) * filled.shape[1] + 1
-    if len(ends) < 2 * width:
+    ends, weights = _complete(series, order), series.steps.step_weights()
+    n, d = series.readings.shape
+    if len(ends) < 2 * ((order + 1) * d + 1):
         ends = _windows(series.steps, order)
-    moments = np.zeros((width, width))
-    for block in row_slices(len(ends), 1 + _BLOCK_CELLS // width):
-        rows = np.ones((block.stop - block.start, width))
-        rows[:, :-1] = filled.take(ends[block, None] - np.arange(order + 1), axis=0).reshape(
-            len(rows), -1
-        )
-        if weights is not None:
-            rows *= np.sqrt(weights[ends[block], None])
-        moments += rows.T @ rows
-    return moments
+    filled, shares = np.ones((d + 1, n)), np.zeros(n + 1)
+    filled[:d], shares[ends] = series.interpolated().T, 1.0 if weights is None else weights[ends]
+    products = _lagged_products(filled, shares, order)
+    kept = np.append(np.arange(len(products)).reshape(-1, d + 1)[:, :d], d)
+    return products[kept][:, kept]
+
+
+def _lagged_products(series: Floats, shares: Floats, order: int) -> Floats:
+    """The sum of v v^T, for v each step and the `order` before it, weighted by its share.
+
+    Going back a step on both sides changes a sum only where the shares change. So past the first
+    lag, the work grows with the runs of windows and not with the steps.
+    """
+    (d, n), weighted = series.shape, series * shares[:-1]
+    sums = np.zeros((order + 1, d, order + 1, d))
+    for lag in range(order + 1):
+        sums[0, :, lag] = weighted[:, lag:] @ series[:, : n - lag].T
+    sums[:, :, 0] = sums[0].transpose(1, 2, 0)
+    changes = np.diff(shares)
+    edges = np.flatnonzero(changes)
+    for block in row_slices(len(edges), 1 + _BLOCK_CELLS // (order * d)) if order else ():
+        rows = series.T[edges[block, None] - np.arange(order)].reshape(-1, order * d)
+        sums[1:, :, 1:] += ((rows.T * changes[edges[block]]) @ rows).reshape(order, d, order, d)
+    for lag in range(order):
+        sums[lag + 1, :, 1:] += sums[lag, :, :-1]
+    return sums.reshape((order + 1) * d, -1)
 
 
 def _companion(coefficients: Floats, noise: Floats, moments: Floats, floor: Floats) -> System:

@@ -3,15 +3,13 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import minimize
-from scipy.special import expit
 
 from ptheta.core.arrays import Array, Floats, Ints
+from ptheta.models.sequences.markov import blending
 from ptheta.models.sequences.markov.table import ContextTable, history_of
 
 MOST_ORDER = 12
 
-_TUNED_PAIRS = 20_000
 # The nats, in all and for each step, that a longer context must gain.
 _LEAST_GAIN = 6.0
 _LEAST_MEAN_GAIN = 2e-4
@@ -44,33 +42,10 @@ class _Level(NamedTuple):
         """The weight of each context, and how many symbols follow it."""
         return np.bincount(self.owners, self.counts), np.bincount(self.owners).astype(float)
 
-    def left_out(self, strength: float, discount: float, totals: Floats, kinds: Floats) -> Floats:
-        """The chance of each pair if one of its steps had not been seen."""
-        rest = self.counts - self.unit
-        is_lone = rest < 1e-9
-        own = np.where(is_lone, 0.0, np.maximum(rest - discount, 0.0))
-        shared = strength + discount * (kinds - is_lone) + 1e-9
-        return (own + shared * self.lower) / (np.maximum(totals - self.unit, 0.0) + strength + 1e-9)
-
-    def tuned(self) -> tuple[float, float]:
-        """The strength and the discount that predict left-out steps best."""
-        every = 1 + len(self.owners) // _TUNED_PAIRS
-        totals, kinds = (own[self.owners[::every]] for own in self.totals())
-        some = _Level(*(own[::every] for own in self))
-        ceiling = min(1.0, float(self.unit.min()))
-
-        def settings(point: Floats) -> tuple[float, float]:
-            return float(np.exp(point[0])), float(ceiling * expit(point[1]))
-
-        def loss(point: Floats) -> float:
-            chances = some.left_out(*settings(point), totals, kinds)
-            return float(-np.average(np.log(chances), weights=some.counts))
-
-        starts = [np.array([log_strength, -1.0]) for log_strength in (-1.0, 2.0, 5.0, 8.0)]
-        bounds = [(-3, 16), (-8, 3)]
-        return settings(
-            minimize(loss, min(starts, key=loss), method="L-BFGS-B", bounds=bounds).x.round(2)
-        )
+    def pairs(self) -> Floats:
+        """As `blending` takes them."""
+        totals, kinds = (own[self.owners] for own in self.totals())
+        return np.column_stack([self.counts, self.unit, self.lower, totals, kinds])
 
 
 def count_contexts(
@@ -122,21 +97,17 @@ def count_contexts(
             np.bincount(pairs, shares * units) / counts,
             np.bincount(pairs, shares * lower) / counts,
         )
-        strength, discount = (
-            (level.tuned() if depth else (0.0, 0.0))
-            if smoothing is None
-            else (smoothing * (depth > 0), 0.0)
-        )
-        levels.append((level, strength, discount))
+        table = level.pairs()
         # An order is judged with the smoothing that suits it, whichever is then used.
-        judged = (
-            (strength, discount)
-            if depth and (order is not None or smoothing is None)
-            else level.tuned()
-            if depth
-            else (1.0, 0.0)
-        )
-        chances = level.left_out(*judged, *(own[level.owners] for own in level.totals()))
+        if not depth:
+            used, judged = (0.0, 0.0), (1.0, 0.0)
+        elif smoothing is None:
+            used = judged = blending.tuned(table)
+        else:
+            used = smoothing, 0.0
+            judged = blending.tuned(table) if order is None else used
+        levels.append((level, *used))
+        chances = blending.left_out(table, *judged)
         lower = chances[pairs]
         if order is None and depth:
             gain = counts @ np.log(chances / level.lower)

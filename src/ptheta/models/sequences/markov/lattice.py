@@ -94,10 +94,11 @@ def _advance(history: Ints, table: ContextTable, starts: Ints, ends: Ints) -> It
 
 
 def _batches(history: Ints, table: ContextTable) -> Iterator[tuple[Ints, Ints]]:
+    if not (history == GAP).any():
+        return
     starts, ends = _stretches(history, table)
     size = 1 + _ARCS_AT_ONCE // min(_MOST_ARCS, len(table.back_off) * table.n_symbols)
-    if len(starts):
-        yield from ((starts[rows], ends[rows]) for rows in row_slices(len(starts), size))
+    yield from ((starts[rows], ends[rows]) for rows in row_slices(len(starts), size))
 
 
 def sum_over_gaps(history: Ints, table: ContextTable, chances: Floats) -> None:

@@ -19,12 +19,14 @@ from ptheta.data.sequences.sequences import Sequences, bounds_of, steps_between
 from ptheta.models.classifiers.labels import class_names
 from ptheta.models.conditional import Conditional, Tabulated
 from ptheta.models.contract import Abilities
-from ptheta.models.sequences.base import Lesson, SequenceModel
+from ptheta.models.sequences.base import SequenceModel
 from ptheta.models.sequences.columns import symbol_schema
+from ptheta.models.sequences.lesson import Lesson
 from ptheta.models.sequences.markov import lattice
 from ptheta.models.sequences.markov.counting import count_contexts
 from ptheta.models.sequences.markov.table import ContextTable, history_of
-from ptheta.models.sequences.steps import Spans, Steps
+from ptheta.models.sequences.reading import impossible_error
+from ptheta.models.sequences.steps import Spans, Steps, totals
 
 _MOST_ORDER = 64
 _BLOCK_STEPS = 2**16
@@ -118,19 +120,30 @@ class MarkovChain(SequenceModel):
             scores = np.log(chances[places])
         return np.where(codes >= 0, scores, LOG_UNSEEN * (codes == lattice.UNSEEN))
 
+    def _tails(self, steps: Steps, sequences: Sequences) -> Steps:
+        """All that bears on what follows each sequence: from its last whole context on."""
+        if (impossible := self._log_steps(steps, sequences) == -np.inf).any():
+            raise impossible_error(sequences, int(impossible.argmax()))
+        order, bounds = self.table_.order, steps.bounds
+        gaps = np.flatnonzero(np.isnan(steps.values[0]))
+        # The steps that come just after `order` known ones, where a gap follows.
+        cuts = np.append(0, gaps[np.diff(gaps, prepend=-1) > order])
+        is_whole = gaps.searchsorted(bounds[1:]) == gaps.searchsorted(bounds[1:] - order)
+        ends = np.where(
+            is_whole, bounds[1:], cuts[np.maximum(cuts.searchsorted(bounds[1:]), 1) - 1]
+        )
+        owners = np.arange(len(ends))
+        return steps.parts(Spans(owners, np.maximum(ends - order, bounds[:-1]), bounds[1:]))
+
     def _draw(
         self, bounds: Ints, past: tuple[Steps, Sequences] | None, rng: np.random.Generator
     ) -> Values:
         lengths = np.diff(bounds)
         before = Steps([np.empty(0)], np.zeros(len(bounds), np.intp))
         if past:
-            owners = np.minimum(np.arange(len(lengths)), len(past[0].bounds) - 2)
-            spans = Spans.whole(past[0].bounds, owners)
-            if not np.isnan(past[0].values[0]).any():
-                spans = spans._replace(
-                    starts=np.maximum(spans.starts, spans.ends - self.table_.order)
-                )
-            before = past[0].parts(spans)
+            tails = self._tails(*past)
+            owners = np.minimum(np.arange(len(lengths)), len(tails.bounds) - 2)
+            before = tails.parts(Spans.whole(tails.bounds, owners))
             before = before._replace(values=self._fill(before, past[1], rng))
         whole = bounds_of(before.lengths + lengths)
         codes = np.insert(before.values[0], np.repeat(before.bounds[1:], lengths), 0)
@@ -148,9 +161,18 @@ class MarkovChain(SequenceModel):
         ]
 
     def _ahead(self, steps: Steps, sequences: Sequences, count: int) -> dict[int, Conditional]:
-        extended, new = steps.extended(count)
+        tails = self._tails(steps, sequences)
+        history, places = self._history(tails)
+        # Sequences whose ends lead to the same context have the same future.
+        ends = tails.bounds[1:] + max(self.table_.order, 1) * np.arange(1, len(tails.bounds))
+        contexts = self.table_.look_up(np.append(history, 0), ends)[1]
+        has_gaps = totals(history[places] == lattice.GAP, tails.bounds) > 0
+        keys = np.where(has_gaps, -1 - np.arange(len(ends)), contexts)
+        _, firsts, which = np.unique(keys, return_index=True, return_inverse=True)
+        extended, new = tails.parts(Spans.whole(tails.bounds, firsts)).extended(count)
         history, places = self._history(extended)
         chances = lattice.filtered_gaps(history, self.table_, places[new])
+        chances = chances[(which[:, None] * count + np.arange(count)).ravel()]
         return {
             0: Tabulated(
                 self.schema_.columns[0], np.arange(self.table_.n_symbols, dtype=float), chances
