@@ -246,7 +246,8 @@ def kalman(data: Path | None) -> Iterator[Row]:
 
 
 def short_hmm_rows(n: int, length: int, kind: str) -> Iterator[Row]:
-    data, start = made_up(n, length, 3, kind)
+    # From a far start, unsmoothed EM on so few steps lets a covariance collapse.
+    data, start = made_up(n, length, 3, kind)[0], parameters(3, kind, 0)
     model, peer = ptheta.HMM.from_parameters(*start), hmmlearn_model(*start)
     flat, lengths = data.reshape(n * length, -1), [length] * n
     given, shape = flat if n == 1 else list(data), f"{n} x {length} steps, 3 states, {kind}"

@@ -2,11 +2,9 @@
 
 import math
 import time
-import warnings
 from typing import Any
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 
 from ptheta.api.catalogue import SEQUENCE_MODELS, models_listed, seeded
 from ptheta.api.leaderboard import Entry, Leaderboard
@@ -126,7 +124,7 @@ class _Contest:
         model = self.configured(template, self.declared | _settled_kinds(self._schema, template))
         weights, started = self._weights, time.perf_counter()
         try:
-            with muted(), warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            with muted():
                 model.fit(
                     self.data.parts(*training),
                     None,

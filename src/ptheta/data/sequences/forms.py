@@ -89,6 +89,7 @@ def flattened(data: Any, gap: str = "") -> Flat:
     if is_frame(data):
         table = Table(data)
         return Flat(table, np.array([table.n_rows]), Form("frames", is_single=True, gap=gap))
+    items: list[Any]
     if isinstance(data, str | np.ndarray | range):
         items = [data]
     else:

@@ -15,10 +15,11 @@ from ptheta.data import privacy
 from ptheta.data.columns import POOL, Column, Levels, Numbers
 from ptheta.data.inference import infer_columns, tell_what_is_left_out
 from ptheta.data.scale import Scale
-from ptheta.data.scale_inference import FEW_HEAPS, Tally
+from ptheta.data.scale_inference import FEW_HEAPS
 from ptheta.data.schema import Schema
 from ptheta.data.storage import Name, as_arrow
 from ptheta.data.table import Table
+from ptheta.data.tally import Tally
 from ptheta.data.text import is_text
 from ptheta.models.features import Features, as_normal
 
