@@ -16,6 +16,7 @@ from ptheta.core.errors import DataError, UnsupportedError
 from ptheta.measures import huffman, information
 
 _CHECK_BYTES = 4
+_NUMBERS = int | float
 
 
 class HuffmanCode:
@@ -132,4 +133,4 @@ class HuffmanCode:
 def _order(pair: tuple[Any, float]) -> tuple[bool, Any]:
     """An order that symbols of any types have."""
     symbol = pair[0]
-    return (False, symbol) if isinstance(symbol, int | float) else (True, repr(symbol))
+    return (False, symbol) if isinstance(symbol, _NUMBERS) else (True, repr(symbol))

@@ -10,11 +10,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import scipy.sparse
 
-from ptheta.core.arrays import Ints
+from ptheta.core.arrays import Bools, Ints
 from ptheta.core.errors import DataError, SettingError
 from ptheta.data.documents.words import SHORTEST_WORD, spaced
 
 Tokenizer = Callable[[str], Iterable[str]]
+# A matrix (documents, words), and those words in order.
+Counted = tuple[Any, list[str]]
 
 # In characters or tokens.
 _BLOCK_LENGTH = 2**23
@@ -26,35 +28,31 @@ def _coded(lists: pa.Array) -> tuple[Ints, Ints, pa.Array]:
     return lists.offsets.to_numpy(), coded.indices.to_numpy(), coded.dictionary
 
 
-def _counted(bounds: Ints, codes: Ints, words: pa.Array) -> tuple[Any, list[str]]:
-    """A matrix (documents, words), and those words in order."""
-    order = pc.array_sort_indices(words)
-    ranks = np.empty(len(order), np.int32)
-    ranks[order.to_numpy()] = np.arange(len(order))
+def _counted(bounds: Ints, codes: Ints, words: pa.Array, is_kept: Bools | None = None) -> Counted:
+    """The codes are of words that are kept, which by default is all."""
+    order = pc.array_sort_indices(words).to_numpy()
+    order = order if is_kept is None else order[is_kept[order]]
+    ranks = np.empty(len(words), np.int32)
+    ranks[order] = np.arange(len(order))
     entries = np.ones(len(codes), np.float32), ranks[codes], bounds.astype(np.int32)
-    matrix = scipy.sparse.csr_array(entries, (len(bounds) - 1, len(words)))
+    matrix = scipy.sparse.csr_array(entries, (len(bounds) - 1, len(order)))
     matrix.sum_duplicates()
-    return matrix, words.take(order).to_pylist()
+    return matrix, words.to_numpy(zero_copy_only=False)[order].tolist()
 
 
-def _words(texts: list[str]) -> tuple[Any, list[str]]:
+def _words(texts: list[str]) -> Counted:
     # What lies between spaces repeats, so the slow steps see each such piece only once.
     bounds, codes, pieces = _coded(pc.utf8_split_whitespace(pa.array(texts, pa.large_string())))
     cells = pa.array(spaced("\n".join(pieces.to_pylist())).split("\n"), pa.large_string())
     starts, parts, words = _coded(pc.ascii_split_whitespace(cells))
     is_long = pc.utf8_length(words).to_numpy() >= SHORTEST_WORD
     kept = np.flatnonzero(is_long[parts])
-    by_piece = pa.ListArray.from_arrays(
-        kept.searchsorted(starts).astype(np.int32),
-        (is_long.cumsum(dtype=np.int32) - 1)[parts[kept]],
-    )
+    by_piece = pa.ListArray.from_arrays(kept.searchsorted(starts).astype(np.int32), parts[kept])
     tokens = by_piece.take(codes)
-    return _counted(
-        tokens.offsets.to_numpy()[bounds], tokens.values.to_numpy(), words.filter(is_long)
-    )
+    return _counted(tokens.offsets.to_numpy()[bounds], tokens.values.to_numpy(), words, is_long)
 
 
-def _tokens(documents: list[Any]) -> tuple[Any, list[str]]:
+def _tokens(documents: list[Any]) -> Counted:
     kind = pa.large_list(pa.large_string())
     try:
         lists = pa.array(documents, kind)
@@ -109,7 +107,7 @@ def _blocks(documents: Iterable[Any]) -> Iterator[tuple[list[Any], bool]]:
     yield block, bool(are_listed)
 
 
-def _count_block(block: list[Any], are_listed: bool, tokenizer: Tokenizer | None) -> Any:
+def _count_block(block: list[Any], are_listed: bool, tokenizer: Tokenizer | None) -> Counted:
     try:
         if are_listed:
             return _tokens([own if len(own) else () for own in block])
