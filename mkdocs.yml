@@ -22,6 +22,7 @@ nav:
       - command-line.md
       - api.md
       - file-format.md
+      - limits.md
       - privacy.md
   - benchmarks.md
   - architecture.md
