@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from ptheta.core.errors import FileError, first_line
+from ptheta.core.errors import FileError, SettingError, first_line
 
 PathLike = str | os.PathLike[str]
 STANDARD_STREAM = "-"
@@ -68,3 +68,11 @@ def check_writable(path: PathLike) -> None:
         raise FileError(f"Cannot write {path}: it is a folder. Give a file name.")
     if not target.parent.is_dir():
         raise FileError(f"Cannot write {path}: there is no folder {target.parent}.")
+
+
+def refuse_inside(output: PathLike, *sources: PathLike | None) -> None:
+    """Where a source is a folder, a file written into it would be read as part of it next time."""
+    for source in filter(None, sources):
+        is_folder = str(output) != STANDARD_STREAM and Path(source).is_dir()
+        if is_folder and Path(output).resolve().is_relative_to(Path(source).resolve()):
+            raise SettingError(f"Inside {source}, the output would become data. Put it elsewhere.")

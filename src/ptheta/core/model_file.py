@@ -23,7 +23,7 @@ def _checksum(header: str, arrays: dict[str, Array]) -> str:
     for name in sorted(arrays):
         array = arrays[name]
         digest.update(f"{name}:{array.dtype.str}:{list(array.shape)}".encode())
-        digest.update(np.ascontiguousarray(array))
+        digest.update(np.ascontiguousarray(array).data)
     return digest.hexdigest()
 
 
@@ -62,7 +62,7 @@ def read_model_file(path: PathLike) -> tuple[dict[str, Any], dict[str, Array]]:
         with safe_open(path, framework="numpy") as file:
             metadata = file.metadata() or {}
             _check_format(path, metadata.get("ptheta_format"))
-            arrays = {name: file.get_tensor(name) for name in file.offset_keys()}
+            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         text = metadata.get("header", "")
         if metadata.get("sha256") != _checksum(text, arrays):
             raise ModelFileError(f"{path} is damaged: its checksum is wrong. Copy or fit it again.")

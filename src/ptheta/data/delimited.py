@@ -3,9 +3,9 @@
 import csv
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -13,22 +13,27 @@ import pyarrow.csv
 
 from ptheta.core.errors import DataError, first_line
 from ptheta.core.progress import muted
+from ptheta.core.threads import map_items
 from ptheta.data.escaping import escaped
+from ptheta.data.inference import MOST_COLUMNS
 from ptheta.data.sheet import PROBE_ROWS, Sheet, find_header, find_names, has_cells, is_data
 
 _SEPARATORS = ",;\t|"
 _NO_SEPARATOR = "\x1f"
 _SAMPLE_CHARACTERS = 2**14
+_PROBE_CHARACTERS = 2**17
+_BYTES_FOR_THREADS = 2**22
+_BLOCK_BYTES = 2**26
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 _QUOTED = r'"(?:[^"]++|"")*+"'
 
 
 def header_line(names: Sequence[str], separator: str) -> bytes:
-    if is_data(names):
+    cells = escaped(pa.array(names, pa.string()))
+    if is_data(names := cells.to_pylist()):
         # Quotes show that these numbers are names.
         return separator.join(f'"{name}"' for name in names).encode() + b"\n"
-    cells = _quoted(escaped(pa.array(names, pa.string())))
-    return (separator.join(cells.to_pylist()) + "\n").encode()
+    return separator.join(_quoted(cells).to_pylist()).encode() + b"\n"
 
 
 def _quoted(text: pa.Array) -> pa.Array:
@@ -70,6 +75,8 @@ def _probe(text: str, separator: str) -> tuple[list[list[str]], list[int]]:
         for row in itertools.islice(reader, PROBE_ROWS):
             rows.append(row)
             starts.append(end)
+            if end > _PROBE_CHARACTERS and len(rows) > 2:
+                break
     return rows or [[""]], starts
 
 
@@ -113,9 +120,12 @@ class Dialect(NamedTuple):
             raise DataError(f"{path} is empty. It needs a header and at least one row.")
         separator = _separator(text, path, is_tsv)
         rows, starts = _probe(text, separator)
-        with muted():
-            is_one_column = _is_one_column(rows, find_header(rows, path), separator)
-        if is_one_column:
+        if (width := max(map(len, rows))) > MOST_COLUMNS:
+            raise DataError(
+                f"{path} has a row of {width:,} cells, and a table may have {MOST_COLUMNS:,} "
+                "columns. Put each example on its own line."
+            )
+        if _is_one_column(rows, separator):
             separator, width = _NO_SEPARATOR, 1
             header = next((at for at, row in enumerate(rows) if any(row)), 0)
         else:
@@ -139,11 +149,12 @@ class Dialect(NamedTuple):
         return Sheet(columns, self.separator, text.startswith('"'))
 
 
-def _is_one_column(rows: list[list[str]], header: int, separator: str) -> bool:
+def _is_one_column(rows: list[list[str]], separator: str) -> bool:
     """Whether the separator only occurs inside cells, as a decimal comma does."""
     if len(next(filter(any, rows), [])) > 1:
         return False
-    widths = [len(row) for row in rows[header:] if any(row)]
+    with muted():
+        widths = [len(row) for row in rows[find_header(rows, "") :] if any(row)]
     is_seldom = sum(width > 1 for width in widths) <= max(len(widths) / 2, 1)
     return is_seldom or (separator == "," and widths[0] == 1 and max(widths) == 2)
 
@@ -167,23 +178,19 @@ def _without_spaces_before_quotes(text: str, separator: str) -> str:
 
 def _columns(text: str, separator: str, width: int, path: object) -> list[pa.Array]:
     """Empty cells are null."""
-    ragged = []
+    names, ragged = [str(position) for position in range(width)], []
+    # Arrow's threads may let go of the bytes as Python exits, so they must be Arrow's own.
+    data = pa.scalar(text, pa.large_string()).as_buffer()
 
-    def note_ragged(row: pyarrow.csv.InvalidRow) -> str:
-        ragged.extend([row] if row.text.strip(f" \t{separator}") else [])
-        return "error" if ragged else "skip"
-
-    names, data = [str(position) for position in range(width)], text.encode()
-    try:
-        table = pyarrow.csv.read_csv(
-            pa.py_buffer(data),
-            # On threads Arrow does not number its rows. A row may not be longer than a block.
-            pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=2**26),
+    def parsed(handler: Callable[[Any], str] | None, **options: Any) -> pa.Table:
+        return pyarrow.csv.read_csv(
+            data,
+            pyarrow.csv.ReadOptions(column_names=names, **options),
             pyarrow.csv.ParseOptions(
                 delimiter=separator,
                 newlines_in_values='"' in text,
                 ignore_empty_lines=width > 1,
-                invalid_row_handler=note_ragged,
+                invalid_row_handler=handler,
             ),
             pyarrow.csv.ConvertOptions(
                 check_utf8=False,
@@ -192,6 +199,17 @@ def _columns(text: str, separator: str, width: int, path: object) -> list[pa.Arr
                 strings_can_be_null=True,
             ),
         )
+
+    def note_ragged(row: pyarrow.csv.InvalidRow) -> str:
+        ragged.extend([row] if row.text.strip(f" \t{separator}") else [])
+        return "error" if ragged else "skip"
+
+    if len(data) > _BYTES_FOR_THREADS:
+        # On threads Arrow does not number its rows, so an odd one is looked at below.
+        with suppress(pa.ArrowInvalid):
+            return map_items(pa.ChunkedArray.combine_chunks, parsed(None).columns)
+    try:
+        table = parsed(note_ragged, use_threads=False, block_size=_BLOCK_BYTES)
     except pa.ArrowInvalid as error:
         if not ragged:
             raise DataError(f"Cannot read {path}: {first_line(error)}.") from error
@@ -202,7 +220,7 @@ def _columns(text: str, separator: str, width: int, path: object) -> list[pa.Arr
         ) from error
     if not table.num_rows:
         raise DataError(f"{path} is empty. It needs a header and at least one row.")
-    return [own.chunk(0) if own.num_chunks == 1 else own.combine_chunks() for own in table.columns]
+    return [column.combine_chunks() for column in table.columns]
 
 
 def parse(text: str, path: object, is_tsv: bool) -> Sheet:

@@ -20,7 +20,8 @@ def _matches(text: pa.Array, pattern: str) -> pa.Array:
 
 
 def _needs_mark(text: pa.Array) -> pa.Array:
-    return pc.and_not(_matches(text, _FRAGILE), _matches(text, NUMBER))
+    is_fragile = _matches(text, _FRAGILE)
+    return pc.and_not(is_fragile, _matches(text, NUMBER)) if is_fragile.true_count else is_fragile
 
 
 def escaped(text: pa.Array, with_gap_words: bool = True) -> pa.Array:

@@ -28,6 +28,7 @@ from ptheta.data.sheet import Sheet, find_header, named
 from ptheta.data.storage import Name, from_objects
 from ptheta.data.table import with_named_index
 from ptheta.data.text import (
+    DECIMAL_COMMAS,
     PLAIN,
     Spelling,
     find_spelling,
@@ -35,9 +36,9 @@ from ptheta.data.text import (
     plain_numbers,
     plain_text,
     read_as,
+    spread,
 )
 
-_DECIMAL_COMMAS = Spelling("number", ".,")
 # Shorter columns are not worth a thread.
 _ROWS_FOR_THREADS = 10_000
 
@@ -156,8 +157,8 @@ def _decoded(path: PathLike, is_gzipped: bool, encoding: str) -> str:
 
 def decoded(data: bytes, encoding: str) -> str:
     text = data.decode(encoding)
-    # UTF-16 and binary files can pass for UTF-8.
-    if text.count("\0", 0, 100) > text.count("\n", 0, 100) + 1:
+    # UTF-16 with no byte-order mark can pass for UTF-8.
+    if "\0" in text[:100].partition("\n")[0]:
         raise UnicodeError
     return text.removeprefix("\ufeff")
 
@@ -235,16 +236,17 @@ def _columns(
         separator,
         path,
     )
+    is_respelt = marks and wishes.text is True
 
     def column(name: str) -> tuple[pa.Array, Spelling | None]:
         if name in kept:
             # Only the whole file tells 1.234 from 1,234, so such cells cannot travel as they are.
-            found = _spelt(cleaned(written[name]), name, marks) if marks else None
-            if found and found[1].pattern == ".," and wishes.text is True:
+            found = _spelt(cleaned(written[name]), name, marks) if is_respelt else None
+            if found and found[1].pattern == ".,":
                 return plain_text(found[0]), found[1]
             return cleaned(written[name], not wishes.keeps_gap_words), None
-        if not marks and (numbers := plain_numbers(written[name])) is not None:
-            return numbers, PLAIN
+        if (numbers := plain_numbers(written[name], marks or PLAIN)) is not None:
+            return numbers, marks or PLAIN
         found = _spelt(text := cleaned(written[name]), name, marks)
         is_read = found and not (wishes.keeps_spellings and found[1].is_personal)
         return found if found and is_read else (text, None)
@@ -272,7 +274,7 @@ def frame_of_text(written: dict[str, pa.Array], types: Types, wishes: Wishes) ->
 
     def column(name: str) -> pa.Array:
         spelling = types.spellings.get(name)
-        if spelling == PLAIN and (numbers := plain_numbers(written[name])) is not None:
+        if (numbers := plain_numbers(written[name], spelling)) is not None:
             return numbers
         if spelling:
             values = read_as(cleaned(written[name]), name, spelling)
@@ -299,7 +301,7 @@ def _number_spelling(
         return None
     points = _each(lambda name: _mark_reading(written[name], "."), written)
     if "decimal" not in points.values() and separator == ";" and any(commas):
-        return _DECIMAL_COMMAS
+        return DECIMAL_COMMAS
     doubtful = [name for name, own in points.items() if own == "either"]
     if doubtful and (
         "decimal" not in points.values() or (separator == ";" and "decimal" in commas)
@@ -315,13 +317,17 @@ def _number_spelling(
 
 def _mark_reading(text: pa.Array, mark: str) -> str | None:
     """ "decimal" if the mark must be that in a column of numbers; "either" if it need not."""
-    if not pc.match_substring(text, mark).true_count:
+    if not (has_mark := pc.match_substring(text, mark)).true_count:
         return None
-    cells = pc.utf8_trim(cleaned(text).drop_null(), " $€£¥%")
     decimal, thousands = ((".,",), ",.") if mark == "," else ((".", ",."), ".,")
-    if all(Spelling("number", own).parse(cells).null_count for own in decimal):
-        return None
-    return "decimal" if Spelling("number", thousands).parse(cells).null_count else "either"
+    # A few cells settle most columns.
+    for some in pa.concat_arrays([spread(text, 100), spread(text.filter(has_mark), 100)]), text:
+        cells = pc.utf8_trim(cleaned(some).drop_null(), " $€£¥%")
+        if all(Spelling("number", own).parse(cells).null_count for own in decimal):
+            return None
+        if Spelling("number", thousands).parse(cells).null_count:
+            return "decimal"
+    return "either"
 
 
 def _to_frame(table: pa.Table, dates_as_objects: bool = False) -> pd.DataFrame:

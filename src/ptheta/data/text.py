@@ -23,7 +23,7 @@ _MANY_VALUES = 10
 _FEW_STRAYS = 3
 _EXPONENT = r"([eE][+-]?\d+)?"
 _NUMBERS = {
-    ".": rf"^[+-]?((\d+\.?\d*|\.\d+){_EXPONENT}|(?i:inf|infinity))$",
+    ".": rf"^[+-]?((\d+(\.\d*)?|\.\d+){_EXPONENT}|(?i:inf|infinity))$",
     ",.": r"^[+-]?([1-9]\d{0,2}(,\d{3})+|\d+)(\.\d+)?$",
     ".,": rf"^[+-]?([1-9]\d{{0,2}}(\.\d{{3}})+|\d+)(,\d+)?{_EXPONENT}$",
 }
@@ -148,6 +148,7 @@ class Spelling:
 
 
 PLAIN = Spelling("number", ".")
+DECIMAL_COMMAS = Spelling("number", ".,")
 
 
 def is_text(kind: pa.DataType) -> bool:
@@ -193,16 +194,20 @@ def emptied(text: pa.Array, is_gap: pa.Array) -> pa.Array:
     return pc.if_else(is_gap, None, text) if is_gap.true_count else text
 
 
-def _spread(text: pa.Array, count: int) -> pa.Array:
+def spread(text: pa.Array, count: int) -> pa.Array:
     """Cells from all along a column."""
     if len(text) <= count:
         return text
     return text.take(np.arange(count) * (len(text) - 1) // (count - 1))
 
 
-def plain_numbers(text: pa.Array) -> pa.Array | None:
+def plain_numbers(text: pa.Array, spelling: Spelling | None) -> pa.Array | None:
     """A quick way to the commonest column: numbers as programs write them, and nulls."""
-    examples = [cell for cell in _spread(text, 16).to_pylist() if cell is not None]
+    if spelling == DECIMAL_COMMAS and not pc.match_substring(text, ".").true_count:
+        text = pc.replace_substring(text, ",", ".")
+    elif spelling != PLAIN:
+        return None
+    examples = [cell for cell in spread(text, 16).to_pylist() if cell is not None]
     if not examples or not all(map(_PLAIN_NUMBER.fullmatch, examples)):
         return None
     # Arrow's casts also take 007, 0x7 and nan, which are no numbers here.
@@ -263,14 +268,14 @@ def find_spelling(
     Raises where the column is ambiguous, or nearly all values; with `insist`, unless all are.
     """
     text = text.cast(pa.string())
-    if preferred in (None, PLAIN) and (numbers := plain_numbers(text)) is not None:
-        return numbers, PLAIN
-    probe = without_gap_words(_spread(text, _PROBE_ROWS)).drop_null()
+    if (numbers := plain_numbers(text, preferred or PLAIN)) is not None:
+        return numbers, preferred or PLAIN
+    probe = without_gap_words(spread(text, _PROBE_ROWS)).drop_null()
     if len(probe) < min(len(text), _PROBE_ROWS) / 10:
-        probe = _spread(without_gap_words(text).drop_null(), _PROBE_ROWS)
+        probe = spread(without_gap_words(text).drop_null(), _PROBE_ROWS)
     if not len(probe):
         return (pa.nulls(len(text), pa.float64()), PLAIN) if insist else None
-    examples = _spread(probe, 7).to_pylist() + _spread(probe.unique(), 7).to_pylist()
+    examples = spread(probe, 7).to_pylist() + spread(probe.unique(), 7).to_pylist()
     spellings = _candidates(list(dict.fromkeys(examples)))
     if not (spellings or insist or any(re.search(_YEAR, own) for own in examples)):
         return None

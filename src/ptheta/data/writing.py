@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from ptheta.core.arrays import Array
-from ptheta.core.atomic import PathLike, check_writable, replacing
+from ptheta.core.atomic import PathLike, check_writable, refuse_inside, replacing
 from ptheta.core.errors import DataError, FileError, first_line
 from ptheta.core.progress import task
 from ptheta.core.threads import row_slices
@@ -52,6 +52,7 @@ def write(data: Any, path: PathLike) -> None:
 
 def write_table(data: Any, path: PathLike, marks_gap_words: bool) -> None:
     kind, parts = check_output(path), parts_of(data) if is_in_parts(data) else None
+    refuse_inside(path, *{place.folder for place in (parts.places if parts else ()) if place})
     sources = [data] if parts is None else [parts.collect()] if kind == "npy" else parts
     tables = (_writable(source, path) for source in sources)
     opener = gzip.open if format_of(path)[1] else open

@@ -150,10 +150,16 @@ class _Blocks:
 
 
 def _text_piece(
-    load: Callable[[], bytes], encoding: str, heading: delimited.Heading, path: Path, *ends: bool
+    load: Callable[[], bytes],
+    encoding: str,
+    heading: delimited.Heading,
+    path: Path,
+    is_first: bool,
+    is_last: bool,
 ) -> pa.Table:
     with reading.explained(path, "csv", encoding):
-        return heading.read(reading.decoded(load(), encoding), path, *ends)
+        text = reading.decoded(load(), encoding) if is_first else load().decode(encoding)
+        return heading.read(text, path, is_first, is_last)
 
 
 def _text_pieces(
@@ -163,7 +169,8 @@ def _text_pieces(
     with _open(path) as file:
         # In UTF-16, a line's end cannot be told from its bytes alone.
         is_cut = "\n\n".encode(encoding).endswith(b"\n\n")
-        block, ending = _block(file) if is_cut else file.read(), []
+        block = _block(file) if is_cut else file.read()
+        ending: list[bytes] = []
         is_tsv = format_of(path)[0] == "tsv"
         heading = delimited.Heading.of(reading.decoded(block, encoding), path, is_tsv)
         separators.append(separator := heading.dialect.separator)
@@ -251,6 +258,7 @@ def scan_as_wished(
         return placed(Parts([partial(_itself, whole)], [None]))
     pieces, places, is_text = [], [], kinds == {"csv"}
     separators: list[str] = []
+    folder = str(Path(path).absolute()) if Path(path).is_dir() else ""
     beside = [_folder_columns(path, file) for file in files]
     texts = {
         name
@@ -270,7 +278,7 @@ def scan_as_wished(
                 _text_pieces(file, encoding, separators) if is_text else _parquet_pieces(file)
             ):
                 pieces.append(partial(_widened, piece, more, file))
-                places.append(Place(str(file), n_before))
+                places.append(Place(str(file), n_before, folder))
     if not pieces:
         raise DataError(f"{path} has no rows.")
     parts = Parts(pieces, places)
