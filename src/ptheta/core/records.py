@@ -41,7 +41,7 @@ def to_json(value: Any, arrays: dict[str, Array]) -> Any:
         arrays[name] = np.asarray(value, order="C")
         return {"array": name}
     if isinstance(value, list):
-        return [to_json(item, arrays) for item in value]
+        return [item if type(item) is str else to_json(item, arrays) for item in value]
     if isinstance(value, tuple):
         return {"tuple": to_json(list(value), arrays)}
     if isinstance(value, frozenset):
@@ -67,7 +67,7 @@ def from_json(tree: Any, arrays: dict[str, Array]) -> Any:
 def _built(tree: Any, arrays: dict[str, Array]) -> Any:
     match tree:
         case list():
-            return [_built(item, arrays) for item in tree]
+            return [item if type(item) is str else _built(item, arrays) for item in tree]
         case {"float": text}:
             return float(text)
         case {"array": name}:

@@ -24,7 +24,6 @@ UNSEEN = -1
 POOL = "(other)"
 
 _HANDFUL = 32
-_FEW_CELLS = 1000
 _TRUTHS = {"true": True, "false": False}
 
 
@@ -86,9 +85,9 @@ class Levels(Column):
         return next((self._codes[text] for text in texts if text in self._codes), UNSEEN)
 
     def read(self, raw: Raw) -> Array:
-        if isinstance(raw, np.ndarray) and raw.dtype.kind in "iu" and len(raw) > _FEW_CELLS:
+        if isinstance(raw, np.ndarray) and raw.dtype.kind in "iu" and len(raw):
             lowest, highest = int(raw.min()), int(raw.max())
-            if highest - lowest < len(raw) // 16 and highest < 2**62:
+            if highest - lowest < max(len(raw) // 16, _HANDFUL) and highest < 2**62:
                 table = [self.code(label) for label in range(lowest, highest + 1)]
                 return np.array(table, np.float32).take(raw.astype(np.intp, copy=False) - lowest)
         if (

@@ -115,6 +115,8 @@ class Storage:
             series = values.to_pandas(date_as_object=False)
             return series.to_numpy() if isinstance(series.dtype, np.dtype) else series.array
         dtype = pd.api.types.pandas_dtype(self.dtype)
+        if isinstance(dtype, np.dtype):  # "str", which pandas has had only since version 3.
+            return pd.Series(values.to_numpy(False), dtype=object)
         if isinstance(dtype, pd.PeriodDtype):
             return values.to_pandas().astype(dtype).array
         return dtype.__from_arrow__(values)

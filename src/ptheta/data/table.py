@@ -281,9 +281,8 @@ def _recognise(data: Any) -> tuple[str, Any]:
         return "arrow", pa.table(data)
     polars = sys.modules.get("polars")
     if polars and isinstance(data, polars.DataFrame | polars.LazyFrame | polars.Series):
-        return "polars", data.to_frame() if isinstance(
-            data, polars.Series
-        ) else data.lazy().collect()
+        data = data.collect() if isinstance(data, polars.LazyFrame) else data
+        return "polars", data.to_frame() if isinstance(data, polars.Series) else data
     if (name := type(data).__name__) in ("Sequences", "Corpus", "Images"):
         raise DataError(
             f"This takes a table, not {name}. `ptheta models` says what each model takes."
