@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 from numbers import Integral
 from pathlib import PurePath
 from typing import Any
@@ -15,14 +16,13 @@ from ptheta.core.atomic import PathLike
 from ptheta.core.errors import DataError, SettingError
 from ptheta.core.progress import tell
 from ptheta.core.settings import Seed, check_count, generator
-from ptheta.data.images import statistics
+from ptheta.data.images import saving, statistics
 from ptheta.data.images.attributes import by_position, frame_of
-from ptheta.data.images.decoding import array_of
+from ptheta.data.images.decoding import array_of, picture_of
 from ptheta.data.images.form import Form, pixels_of
 from ptheta.data.images.matching import described, matches
 from ptheta.data.images.on_dask import Blocks, SharedFiles
 from ptheta.data.images.opening import Wanted, open_images
-from ptheta.data.images.saving import save_images
 from ptheta.data.images.sheets import png, sheet
 from ptheta.data.images.sources import Files, Held, Source
 from ptheta.data.parts.on_dask import is_dask
@@ -50,12 +50,20 @@ class Images:
             array = [array_of(own) if isinstance(own, Image.Image) else own for own in array]
         source = Blocks(array) if is_dask(array) else Held(*pixels_of(array))
         n = len(array) if isinstance(source, Blocks) else len(source.pixels)
-        frame = pd.DataFrame(index=range(n)) if attributes is None else attributes
-        self._adopt(source, by_position(frame_of(frame.compute() if is_dask(frame) else frame), n))
+        self._adopt(source, n)
+        if attributes is not None:
+            frame = frame_of(attributes.compute() if is_dask(attributes) else attributes)
+            self.attributes = by_position(frame, n)
 
-    def _adopt(self, source: Source, attributes: pd.DataFrame) -> None:
-        self._source, self.attributes = source, attributes
-        self._rows: Ints = np.arange(len(attributes))
+    @cached_property
+    def attributes(self) -> pd.DataFrame:
+        """A row for each image."""
+        # Making even an empty frame takes longer than the mean of a few small images.
+        return pd.DataFrame(index=range(len(self)))
+
+    def _adopt(self, source: Source, n: int) -> None:
+        self._source = source
+        self._rows: Ints = np.arange(n)
         self._names = source.names if isinstance(source, Files) else None
         self._selection = ""
 
@@ -83,7 +91,8 @@ class Images:
         """
         images = cls.__new__(cls)
         wanted = Wanted(attributes, size, mode, array, skip_broken, encoding)
-        images._adopt(*open_images(path, wanted))
+        source, images.attributes = open_images(path, wanted)
+        images._adopt(source, len(images.attributes))
         return images
 
     @property
@@ -155,7 +164,8 @@ class Images:
     def replaced(self, pixels: Array, attributes: pd.DataFrame | None = None) -> "Images":
         """The same images with other `pixels`."""
         other = copy.copy(self)
-        other._adopt(Held(pixels, self.form), self.attributes if attributes is None else attributes)
+        other._adopt(Held(pixels, self.form), len(pixels))
+        other.attributes = self.attributes if attributes is None else attributes
         other._names = self.names
         return other
 
@@ -234,7 +244,19 @@ class Images:
         """Write a .png contact sheet (one image alone is written as it is), a .npz or .npy file, or
         a new folder with a PNG file for each image and their attributes.
         """
-        save_images(self, path)
+        ending = saving.check_destination(path)
+        if not ending:
+            saving.save_folder(self.batches(), self.form, self.names, self.attributes, path)
+        elif ending != ".png":
+            saving.save_arrays(self.array, self.attributes if ending == ".npz" else None, path)
+        elif 0 < len(self) <= saving.MOST_ON_A_SHEET:
+            alone = picture_of(self[:1].pixels[0], self.form.n_levels)
+            saving.save_sheet(self.sheet() if len(self) > 1 else alone, path)
+        else:
+            raise DataError(
+                f"A contact sheet takes 1 to {saving.MOST_ON_A_SHEET:,} images, not {len(self):,}. "
+                "Save them to a folder or a .npz file."
+            )
 
     def __repr__(self) -> str:
         names = ", ".join(map(str, self.attributes.columns))

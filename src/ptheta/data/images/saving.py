@@ -2,8 +2,8 @@
 
 import secrets
 import shutil
+from collections.abc import Iterable
 from pathlib import Path
-from typing import IO, TYPE_CHECKING
 from zipfile import ZipFile
 
 import numpy as np
@@ -12,16 +12,14 @@ from PIL import Image
 
 from ptheta.core.arrays import Array
 from ptheta.core.atomic import STANDARD_STREAM, PathLike, check_writable, replacing
-from ptheta.core.errors import DataError, FileError, first_line
+from ptheta.core.errors import FileError, first_line
 from ptheta.core.threads import map_items
 from ptheta.data.images.attributes import FILE_COLUMN
 from ptheta.data.images.decoding import picture_of
+from ptheta.data.images.form import Form
 from ptheta.data.images.opening import ATTRIBUTE_FILES
 from ptheta.data.images.sheets import png
 from ptheta.data.writing import write
-
-if TYPE_CHECKING:
-    from ptheta.data.images.images import Images
 
 MOST_ON_A_SHEET = 2500
 
@@ -42,42 +40,25 @@ def check_destination(path: PathLike) -> str:
     return ending
 
 
-def save_images(images: "Images", path: PathLike) -> None:
-    ending = check_destination(path)
-    if not ending:
-        _save_folder(images, Path(path).resolve())
-        return
-    if ending == ".png" and not 0 < len(images) <= MOST_ON_A_SHEET:
-        raise DataError(
-            f"A contact sheet takes 1 to {MOST_ON_A_SHEET:,} images, not {len(images):,}. Save "
-            "them to a folder or a .npz file."
-        )
-    if ending == ".png":
-        alone = picture_of(images[:1].pixels[0], images.form.n_levels)
-        save_sheet(images.sheet() if len(images) > 1 else alone, path)
-        return
-    with replacing(path) as draft, draft.open("wb") as file:
-        if ending == ".npy":
-            np.save(file, images.array)
-        else:
-            _save_arrays(images, file)
-
-
 def save_sheet(picture: Image.Image, path: PathLike) -> None:
     with replacing(path) as draft:
         draft.write_bytes(png(picture))
 
 
-def _save_arrays(images: "Images", file: IO[bytes]) -> None:
-    """`np.savez` would take some attributes' names for its own arguments."""
-    arrays = {
-        f"{name}{'_' * (name == 'images')}": _plain(cells)
-        for name, cells in images.attributes.items()
-    }
-    with ZipFile(file, "w") as archive:
-        for name, array in (arrays | {"images": images.array}).items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.save(member, array, allow_pickle=False)
+def save_arrays(images: Array, attributes: pd.DataFrame | None, path: PathLike) -> None:
+    """A .npz file or, with no attributes at all, a .npy file."""
+    with replacing(path) as draft, draft.open("wb") as file:
+        if attributes is None:
+            np.save(file, images)
+            return
+        arrays = {
+            f"{name}{'_' * (name == 'images')}": _plain(cells) for name, cells in attributes.items()
+        }
+        # `np.savez` would take some attributes' names for its own arguments.
+        with ZipFile(file, "w") as archive:
+            for name, array in (arrays | {"images": images}).items():
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    np.save(member, array, allow_pickle=False)
 
 
 def _plain(cells: pd.Series) -> Array:
@@ -89,29 +70,39 @@ def _plain(cells: pd.Series) -> Array:
     return array if array.dtype != object else np.where(cells.isna(), "", array).astype(str)
 
 
-def _file_names(images: "Images") -> list[str]:
+def _file_names(names: list[str] | None, n: int) -> list[str]:
     """Their own, as PNG, where those are safe and stay distinct; and otherwise their numbers."""
-    own = [f"{name.rpartition('.')[0] or name}.png" for name in images.names or ()]
+    own = [f"{name.rpartition('.')[0] or name}.png" for name in names or ()]
     is_safe = not any(name.startswith("/") or ".." in name or ":" in name for name in own)
-    if is_safe and len({name.casefold() for name in own}) == len(images):
+    if is_safe and len({name.casefold() for name in own}) == n:
         return own
-    return [f"{number:0{len(str(len(images)))}}.png" for number in range(1, len(images) + 1)]
+    return [f"{number:0{len(str(n))}}.png" for number in range(1, n + 1)]
 
 
-def _save_folder(images: "Images", target: Path) -> None:
-    draft, names = target.with_name(f".{secrets.token_hex(6)}.part"), _file_names(images)
+def save_folder(
+    batches: Iterable[tuple[slice, Array]],
+    form: Form,
+    names: list[str] | None,
+    attributes: pd.DataFrame,
+    path: PathLike,
+) -> None:
+    target = Path(path).resolve()
+    draft, names = (
+        target.with_name(f".{secrets.token_hex(6)}.part"),
+        _file_names(names, len(attributes)),
+    )
 
     def save(item: tuple[str, Array]) -> None:
-        (draft / item[0]).write_bytes(png(picture_of(item[1], images.form.n_levels)))
+        (draft / item[0]).write_bytes(png(picture_of(item[1], form.n_levels)))
 
     try:
         for folder in {draft, *((draft / name).parent for name in names)}:
             folder.mkdir(parents=True, exist_ok=True)
-        for part, pixels in images.batches():
+        for part, pixels in batches:
             map_items(save, list(zip(names[part], pixels, strict=True)))
-        if images.attributes.shape[1]:
-            column = FILE_COLUMN + "_" * (FILE_COLUMN in images.attributes)
-            listing = pd.concat([pd.Series(names, name=column), images.attributes], axis=1)
+        if attributes.shape[1]:
+            column = FILE_COLUMN + "_" * (FILE_COLUMN in attributes)
+            listing = pd.concat([pd.Series(names, name=column), attributes], axis=1)
             write(listing, draft / ATTRIBUTE_FILES[0])
         if not target.exists():
             draft.rename(target)

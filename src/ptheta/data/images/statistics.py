@@ -19,6 +19,8 @@ _MOST_HISTOGRAM_BYTES = 2**32
 # So many levels add up within 16 bits.
 _SUMMED_AT_ONCE = 256
 _SUMMED_WIDTH = 4096
+# Fewer are summed before a second thread has woken.
+_LEAST_SHARED_BYTES = 2**22
 # The counts of so many values fit in the first cache.
 _COUNTED_WIDTH = 32
 _STAGED_WIDTH = 512
@@ -86,8 +88,10 @@ def _middles(counts: Array, n: int, out: Floats) -> None:
         out[j] = (low + high) / 2
 
 
-def _across(width: int, step: int, work: Callable[[slice], None]) -> None:
-    map_items(work, [slice(at, min(at + step, width)) for at in range(0, width, step)])
+def _across(
+    width: int, step: int, work: Callable[[slice], None], n_jobs: int | None = None
+) -> None:
+    map_items(work, [slice(at, min(at + step, width)) for at in range(0, width, step)], n_jobs)
 
 
 def _of_part(
@@ -106,7 +110,8 @@ def totals(source: Source, rows: Ints) -> Array:
         def work(at: slice) -> None:
             _add(matrix, wanted, at.start, np.empty(at.stop - at.start, np.uint16), sums[at])
 
-        _across(len(sums), _SUMMED_WIDTH, work)
+        is_small = len(wanted) * len(sums) < _LEAST_SHARED_BYTES
+        _across(len(sums), _SUMMED_WIDTH, work, 1 if is_small else None)
 
     for block in _blocks(source, rows):
         add(*block)
