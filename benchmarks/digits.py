@@ -13,6 +13,7 @@ from benchmarks.harness import Row, shown
 from benchmarks.synthetic import figure
 from ptheta.models.boltzmann import partition
 from ptheta.models.boltzmann.layout import Layout
+from ptheta.models.boltzmann.machine import Machine
 from ptheta.models.neural.packing import Packing
 
 HIDDEN = 500
@@ -31,7 +32,7 @@ def binarised(data: Path) -> list[np.ndarray]:
 def _peer_loss(peer: BernoulliRBM, training: np.ndarray, test: np.ndarray) -> float:
     """scikit-learn has no likelihood, so its weights are annealed as ptheta's are."""
     rng, weights = np.random.default_rng(0), torch.tensor(peer.components_.T)
-    machine = Layout(Packing([2] * 784, 0), (HIDDEN,)).build(rng)
+    machine = Machine(Layout(Packing([2] * 784, 0), (HIDDEN,)), rng)
     machine.start_at(torch.tensor(training.mean(axis=0), dtype=torch.float32).logit(1e-5))
     machine.weights[:] = weights
     machine.visible_biases[:] = torch.tensor(peer.intercept_visible_) + weights.sum(1) / 2

@@ -72,7 +72,7 @@ def sampling(data: Path | None) -> Iterator[Row]:
         model = family(max_steps=2, random_state=0).fit(training)
 
         @torch.inference_mode()
-        def naive(network=model.weights_.network, n=n):
+        def naive(network=model.images_.painter.network, n=n):
             x, context = torch.zeros(n, 28, 28, 1), torch.zeros(n, 0)
             chances = network.head.chances(Fresh(context, np.random.default_rng(0)), (28, 28), 1.0)
             for i, j in np.ndindex(28, 28):

@@ -13,6 +13,7 @@ from ptheta.fitting.plan import Plan
 from ptheta.fitting.trainer import train
 from ptheta.models.adversarial.layout import Layout
 from ptheta.models.adversarial.losses import Game
+from ptheta.models.adversarial.networks import Rivals
 from ptheta.models.neural.packing import Packing
 
 CENTRES = 2 * np.column_stack([f(np.arange(8) * np.pi / 4) for f in (np.cos, np.sin)])
@@ -34,7 +35,7 @@ class AgainstAFixedGenerator(Game):
 
 def test_against_a_fixed_generator_the_discriminator_nears_the_ideal_one():
     rng = np.random.default_rng(0)
-    network = Layout(Packing([], 1), (32, 32), 1, [], "minimax").build(rng)
+    network = Rivals(Layout(Packing([], 1), (32, 32), 1, [], "minimax"), rng)
     network.generator = torch.nn.Identity()
     real, fake = stats.norm(1, 0.6), stats.norm(0, 1)
     data = real.rvs((20_000, 1), rng).astype(np.float32)

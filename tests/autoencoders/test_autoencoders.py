@@ -7,6 +7,7 @@ from scipy import stats
 import ptheta
 from ptheta import VAE, Autoencoder
 from ptheta.models.autoencoders.layout import Layout
+from ptheta.models.autoencoders.networks import Variational
 from ptheta.models.neural.noise import Fresh
 from ptheta.models.neural.packing import Packing
 
@@ -22,7 +23,7 @@ def factors(n, seed=0, n_columns=8, noise=0.3):
 @torch.no_grad()
 def test_the_bound_lies_under_and_closes_on_a_linear_gaussian_likelihood():
     rng = np.random.default_rng(0)
-    network = Layout(Packing([], 4), (8,), 2, n_components=1).build(rng).double()
+    network = Variational(Layout(Packing([], 4), (8,), 2, n_components=1), rng).double()
     network.decoder.activation = lambda hidden: hidden
     network.decoder.weights[-1][4:] = 0
     origin, *units = network.outputs(torch.eye(3, 2).double().roll(1, 0)).numpy()

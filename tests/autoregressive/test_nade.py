@@ -123,7 +123,8 @@ def test_the_running_sum_equals_predicting_one_column_at_a_time(n_columns, head)
     states, order = rng.integers(-1, sizes, (20, n_columns)), rng.permutation(n_columns)
     known, expected = np.full_like(states, -1), np.zeros(20)
     for column in order:
-        chances = inference.given_the_rest(network, known, column)[range(20), states[:, column]]
+        ((_, table),) = inference.given_the_rest(network, known, {column: np.arange(20)})
+        chances = table[range(20), states[:, column]]
         expected += np.log(chances) * (states[:, column] >= 0)
         known[:, column] = states[:, column]
     np.testing.assert_allclose(

@@ -10,6 +10,7 @@ from scipy.special import logsumexp
 from ptheta import RBM, BoltzmannMachine
 from ptheta.models.boltzmann import partition
 from ptheta.models.boltzmann.layout import Layout
+from ptheta.models.boltzmann.machine import Machine
 from ptheta.models.neural.noise import Fresh
 from ptheta.models.neural.packing import Packing
 
@@ -23,7 +24,7 @@ def prototypes(n, n_columns=30, shares=(0.6, 0.3, 0.1), flips=0.05, seed=0):
 
 def random_machine(packing, hidden, is_lateral=False, deviation=0.7):
     rng = np.random.default_rng(0)
-    machine = Layout(packing, hidden, is_lateral).build(rng).double().requires_grad_(False)
+    machine = Machine(Layout(packing, hidden, is_lateral), rng).double().requires_grad_(False)
     machine.start_at(
         torch.tensor(rng.normal(size=packing.n_features))
         * (torch.arange(packing.n_features) < packing.n_features - packing.n_numbers)
@@ -89,7 +90,7 @@ def test_annealing_brackets_the_enumerated_log_z(packing, hidden):
 
 def test_a_trained_machine_of_twenty_units_is_within_a_tenth_of_a_nat():
     model = RBM(hidden=20, max_steps=600, random_state=0).fit(prototypes(3000, 120, flips=0.2)[0])
-    exact = partition.enumerated(model.weights_.network, np.random.default_rng(0))[0].estimate
+    exact = partition.enumerated(model._network(), np.random.default_rng(0))[0].estimate
     assert model.likelihood_kind_ == "estimate"
     assert model.log_partition_.estimate == pytest.approx(exact, abs=0.1)
 
@@ -134,7 +135,7 @@ def test_a_large_machine_samples_far_apart_modes_in_its_own_shares():
     rows, centres = prototypes(4000, 60, flips=0.1)
     model = RBM(hidden=21, max_steps=800, random_state=0).fit(rows)
     drawn = model.sample(3000, random_state=0)
-    machine = model.weights_.network
+    machine = model._network()
     exact = machine.outputs(partition.enumerated(machine, np.random.default_rng(0))[1]).numpy() > 0
     found, expected = (
         np.bincount((own[:, None] != centres).sum(axis=2).argmin(axis=1), minlength=3) / len(own)
@@ -166,3 +167,13 @@ def test_an_interrupt_while_annealing_keeps_the_model(monkeypatch):
     rows = prototypes(300)[0]
     model = RBM(hidden=40, max_steps=16).fit(rows)
     assert model.history_.stopped == "interrupted" and np.isfinite(model.score(rows))
+
+
+def test_a_small_machines_conditional_is_the_ratio_of_its_scores():
+    rows = prototypes(300)[0]
+    model, few = RBM(hidden=6, max_steps=60, random_state=0).fit(rows), rows[:20].copy()
+    scores = []
+    for few[:, 0] in 0, 1:
+        scores.append(model.score_samples(few))
+    expected = 1 / (1 + np.exp(scores[0] - scores[1]))
+    np.testing.assert_allclose(model.conditional(few, 0).mean(), expected, atol=1e-4)

@@ -32,8 +32,8 @@ def that_can(ability):
 def test_it_learns_to_obey_to_restore_and_to_last(family, tmp_path):
     model, knows_dependence = taught(family), family is not ptheta.Independent
     for lit in True, False:
-        drawn = model.sample(30, given={"lit": lit}, random_state=0)
-        assert drawn.shape == (30, *SIDES) and (drawn.attributes["lit"] == lit).all()
+        drawn = model.sample(200, given={"lit": lit}, random_state=0)
+        assert drawn.shape == (200, *SIDES) and (drawn.attributes["lit"] == lit).all()
         assert not knows_dependence or ((lamp_of(drawn) > 50) == lit).mean() > 0.7
     assert model.sample(8, balance="lit").attributes["lit"].sum() == 4
     assert (model.sample(2).array != model.sample(2).array).any() and len(model.sample(0)) == 0

@@ -15,6 +15,7 @@ import ptheta
 from ptheta.data.images.form import Form
 from ptheta.models.neural.noise import Fresh
 from ptheta.models.pixels.layout import Layout
+from ptheta.models.pixels.networks.families import build
 from ptheta.models.pixels.networks.head import Head
 
 rasters = pytest.mark.parametrize("kind", ["gated", "recurrent"])
@@ -23,7 +24,7 @@ rasters = pytest.mark.parametrize("kind", ["gated", "recurrent"])
 def shaken(kind, form, depth=3, widths=(6,)):
     """A network whose weights are far from where they start."""
     rng = np.random.default_rng(0)
-    network = Layout(kind, form, 2, widths, depth).build(rng).requires_grad_(False)
+    network = build(Layout(kind, form, 2, widths, depth), rng).requires_grad_(False)
     for weights in network.parameters():
         weights += 0.1 * torch.from_numpy(rng.standard_normal(weights.shape, np.float32))
     return network
@@ -83,14 +84,25 @@ def test_cached_sampling_is_the_naive_loop(kind, mode):
     network, context = shaken(kind, Form.of_mode(7, 6, mode)), torch.tensor([[1.0, 0], [0, -1]])
     chances = network.head.chances(Fresh(context, np.random.default_rng(0)), (7, 6), 1.0)
     naive = torch.zeros(2, *network.form.shape)
+    for i, j in np.ndindex(7, 6):
+        naive[:, i, j] = network.head.draw(network(naive, context)[:, i, j], chances[:, i, j])
+    torch.testing.assert_close(network.sweep(context, chances), naive, atol=1e-6, rtol=0)
 
-    def choose(i, j, cached):
-        outputs = network(naive, context)[:, i, j]
-        torch.testing.assert_close(cached, outputs, atol=1e-4, rtol=1e-4)
-        naive[:, i, j] = network.head.draw(outputs, chances[:, i, j])
-        return naive[:, i, j]
 
-    assert torch.equal(network.sweep(context, choose), naive)
+@rasters
+@pytest.mark.parametrize("mode", ["binary", "colour"])
+def test_a_sweep_of_many_images_keeps_known_pixels_and_draws_the_rest_given_them(kind, mode):
+    network, rng = shaken(kind, Form.of_mode(5, 9, mode), widths=(7,)), np.random.default_rng(0)
+    context = torch.from_numpy(rng.standard_normal((70, 2), np.float32))
+    chances = network.head.chances(Fresh(context, rng), (5, 9), 1.0)
+    x = network.scaled(
+        torch.from_numpy(rng.integers(network.form.n_levels, size=chances.shape[:4]))
+    )
+    hidden = torch.from_numpy(rng.random((70, 5, 9, 1)) < 0.6)
+    swept = network.sweep(context, chances, x.masked_fill(hidden, torch.nan))
+    expected = torch.where(hidden, network.head.draw(network(swept, context), chances), x)
+    # Rounding error can tip a value that lies between two levels.
+    assert ((swept - expected).abs() > 1e-6).float().mean() < 1e-3
 
 
 def test_completing_the_last_pixels_is_exact():

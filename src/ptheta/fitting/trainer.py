@@ -5,7 +5,7 @@ import math
 import os
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -22,6 +22,7 @@ from ptheta.fitting.journal import fingerprint
 from ptheta.fitting.objective import Objective
 from ptheta.fitting.plan import History, Plan
 from ptheta.fitting.team import Team
+from ptheta.fitting.torch_mode import torch_mode
 
 _CHECKS = 16
 _MOST_RECOVERIES = 10
@@ -52,21 +53,11 @@ def resolve_device(name: str) -> torch.device:
     return device
 
 
-@contextmanager
-def torch_threads(count: int) -> Iterator[None]:
-    before = torch.get_num_threads()
-    torch.set_num_threads(count)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
-
-
 def train(
     network: Objective, data: Array, weights: Floats | None, plan: Plan, seed: int
 ) -> Trained:
     """Fit the network to the rows of `data`, and leave it on the CPU with its best weights."""
-    with torch_threads(plan.n_threads), torch.enable_grad():
+    with torch_mode(inference=False, n_threads=plan.n_threads):
         return _Run(network, data, weights, plan, seed).finish()
 
 

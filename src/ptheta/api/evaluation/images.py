@@ -2,13 +2,11 @@
 
 import base64
 import math
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -175,9 +173,10 @@ def _obedience(made: _Side, held: _Side, taught: _Side) -> Iterator[Measure]:
         known = ~np.isnan(values[0][:, j])
         if not isinstance(column, Levels) or len(np.unique(values[0][known, j])) < 2:
             continue
-        judge = make_pipeline(StandardScaler(), LogisticRegression(C=0.03, class_weight="balanced"))
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            judge.fit(taught.features[known].astype(np.float32), values[0][known, j])
+        judge = make_pipeline(
+            StandardScaler(), LogisticRegression(C=0.03, max_iter=2000, class_weight="balanced")
+        )
+        judge.fit(taught.features[known].astype(np.float32), values[0][known, j])
         synthetic, real = (
             pd.Series(judge.predict(side.features) == own[:, j]).groupby(own[:, j]).mean().mean()
             for side, own in zip((made, held), values[1:], strict=True)

@@ -13,6 +13,7 @@ from ptheta.core.progress import tell
 from ptheta.data.conditions import Allowed
 from ptheta.data.encoding import Encoding
 from ptheta.data.schema import Schema, Values, take_rows
+from ptheta.fitting.torch_mode import torch_mode
 from ptheta.models.adversarial.layout import Layout
 from ptheta.models.contract import Abilities, or_images
 from ptheta.models.image_model import STEERED
@@ -69,6 +70,12 @@ class GAN(LatentModel):
     n_latents: int | str = "auto"
     hidden: int | Sequence[int] | str = "auto"
 
+    @staticmethod
+    def _build(layout: Layout, rng: np.random.Generator) -> Any:
+        from ptheta.models.adversarial.networks import Rivals
+
+        return Rivals(layout, rng)
+
     def _learn_values(
         self, schema: Schema, values: Values, weights: Floats | None, rng: np.random.Generator
     ) -> None:
@@ -83,7 +90,7 @@ class GAN(LatentModel):
         if context:
             given = [values[j] for j in context]
             guide = Guide.fit(schema.select(context), given, weights, rng, is_thorough=True)
-        matrix, network = pack(encoding, values)[0], layout.build(rng)
+        matrix, network = pack(encoding, values)[0], self._build(layout, rng)
         network.generator.start_at(network.heads.independent_outputs(matrix, weights))
         usual = Usual(
             steps=steps_for(len(matrix), 40, 4000, 20_000),
@@ -157,15 +164,15 @@ class GAN(LatentModel):
             assert self.guide_
             return self._packed(self.guide_.model._draw(n, rng))
 
-        return Generated(self.weights_.network, contexts)
+        return Generated(self._network(), contexts)
 
     def _draw_beside(self, context: Values, rng: np.random.Generator) -> Values:
         from ptheta.models.neural.latent_inference import decoded
 
         network, given = self._latents(), dict(zip(self.context_, context, strict=True))
-        drawn = decoded(
-            network, self.encoding_, network.latents_for(self._packed(context), rng), rng
-        )
+        with torch_mode(inference=True):
+            latents = network.latents_for(self._packed(context), rng)
+        drawn = decoded(network, self.encoding_, latents, rng)
         return [given.get(j, own) for j, own in enumerate(drawn)]
 
     def _draw(self, n: int, rng: np.random.Generator) -> Values:
@@ -199,7 +206,8 @@ class GAN(LatentModel):
         """
         from ptheta.models.neural.latent_inference import by_rows
 
-        values, network = self._completed(self._values(X)), self.weights_.precise_network
+        values = self._completed(self._values(X))
         matrix = pack(self.encoding_, values)[0]
+        network = self._network_for(len(matrix))
         logits = by_rows(network.heads, matrix, lambda batch, _: network.logits(batch.features))
         return logits if network.layout.loss == "wasserstein" else expit(logits)

@@ -1,15 +1,10 @@
 """What a GAN's networks are built from, besides their weights. Nothing here needs PyTorch."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
-
-import numpy as np
 
 from ptheta.core.records import stored
+from ptheta.models.neural.limits import check_network, dense_weights
 from ptheta.models.neural.packing import Packing
-
-if TYPE_CHECKING:
-    from ptheta.models.adversarial.networks import Rivals
 
 
 @stored("gan_layout")
@@ -27,7 +22,7 @@ class Layout:
     def row_work(self) -> int:
         return 4 * self.hidden[0] * (self.packing.n_features + sum(self.hidden[1:]))
 
-    def build(self, rng: np.random.Generator) -> "Rivals":
-        from ptheta.models.adversarial.networks import Rivals
-
-        return Rivals(self, rng)
+    def __post_init__(self) -> None:
+        width = self.packing.n_features
+        making = dense_weights([self.n_latents, *self.hidden, width])
+        check_network(making + dense_weights([width, *self.hidden, 1]), len(self.hidden))

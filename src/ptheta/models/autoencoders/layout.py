@@ -1,15 +1,10 @@
 """What an autoencoder's networks are built from, besides their weights."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
-
-import numpy as np
 
 from ptheta.core.records import stored
+from ptheta.models.neural.limits import check_network, dense_weights
 from ptheta.models.neural.packing import Packing
-
-if TYPE_CHECKING:
-    from ptheta.models.autoencoders.networks import Plain, Variational
 
 
 @stored("autoencoder_layout")
@@ -28,7 +23,6 @@ class Layout:
             self.packing.n_features * self.hidden[0] + sum(size**2 for size in self.hidden[1:])
         )
 
-    def build(self, rng: np.random.Generator) -> "Plain | Variational":
-        from ptheta.models.autoencoders.networks import Plain, Variational
-
-        return (Variational if self.n_components else Plain)(self, rng)
+    def __post_init__(self) -> None:
+        sizes = self.packing.n_features, *self.hidden, self.n_latents
+        check_network(2 * dense_weights(sizes), len(self.hidden))

@@ -20,6 +20,7 @@ from ptheta.models.neural.coding import Coder
 from ptheta.models.neural.gradient import Usual, Weights, layer_widths, steps_for
 from ptheta.models.neural.guide import Guide
 from ptheta.models.neural.latent_model import LatentModel
+from ptheta.models.neural.limits import MOST_DRAWS, check_up_to, check_up_to_or_auto
 from ptheta.models.neural.packing import Packing, hidden_surprise, n_bodies, pack
 from ptheta.models.pixels import recipes
 from ptheta.models.pixels.painter import Lesson, Painter
@@ -42,6 +43,12 @@ class _Autoencoding(Coder, LatentModel):
     n_latents: int | str = "auto"
     hidden: int | Sequence[int] | str = "auto"
 
+    @staticmethod
+    def _build(layout: Layout, rng: np.random.Generator) -> Any:
+        from ptheta.models.autoencoders.networks import Plain, Variational
+
+        return (Variational if layout.n_components else Plain)(layout, rng)
+
     def _layout(self, packing: Packing, n_rows: int, n_latents: int, n_components: int) -> Layout:
         width = 32 * int(np.clip(round((n_rows * packing.n_features) ** 0.25 / 9), 2, 12))
         return Layout(
@@ -62,7 +69,7 @@ class _Autoencoding(Coder, LatentModel):
     ) -> Floats:
         from ptheta.models.neural.latent_inference import by_rows
 
-        network = self.weights_.precise_network
+        network = self._network_for(len(matrix))
         return by_rows(network.heads, matrix, lambda *given: work(network, *given), n_draws)
 
     def _to_latents(self, values: Values) -> Floats:
@@ -74,7 +81,9 @@ class _Autoencoding(Coder, LatentModel):
 
         from ptheta.models.neural.latent_inference import decoded
 
-        return decoded(self.weights_.precise_network, self.encoding_, torch.tensor(latents))
+        return decoded(
+            self._network_for(len(latents)), self.encoding_, torch.from_numpy(latents.copy())
+        )
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -105,7 +114,6 @@ class Autoencoder(_Autoencoding):
         self, schema: Schema, values: Values, weights: Floats | None, rng: np.random.Generator
     ) -> None:
         from ptheta.models.autoencoders.losses import Reconstruction
-        from ptheta.models.autoencoders.networks import Plain
         from ptheta.models.neural.latent_inference import by_rows
 
         encoding = Encoding.without_counts(schema, values, weights, "quantile")
@@ -113,7 +121,7 @@ class Autoencoder(_Autoencoding):
         layout = self._layout(
             packing, len(matrix), int(np.clip(-(-packing.n_slots // 2), 1, 32)), 0
         )
-        network = Plain(layout, rng)
+        network = self._build(layout, rng)
         network.decoder.start_at(network.heads.independent_outputs(matrix, weights))
         usual = Usual(steps_for(len(matrix), 15, 1000, 20_000), 128, 0.005, 200, layout.row_work)
         history = self._train_rows(
@@ -142,7 +150,7 @@ class Autoencoder(_Autoencoding):
     def _latents(self) -> "Latents":
         from ptheta.models.autoencoders.networks import FromCodes
 
-        return FromCodes(self.weights_.network, self.codes_)
+        return FromCodes(self._network(), self.codes_)
 
     @or_images
     def reconstruction_error(self, X: Any) -> Floats:
@@ -194,7 +202,6 @@ class VAE(_Autoencoding):
         self, schema: Schema, values: Values, weights: Floats | None, rng: np.random.Generator
     ) -> None:
         from ptheta.models.autoencoders.losses import Evidence
-        from ptheta.models.autoencoders.networks import Variational
 
         beta, n_components, n_draws = self._checked()
         encoding = Encoding.without_counts(schema, values, weights, "quantile")
@@ -204,7 +211,7 @@ class VAE(_Autoencoding):
             np.clip(min(n_slots, 8 + math.sqrt(n_slots)) + packing.n_numbers / 2, 2, 64)
         )
         layout = self._layout(packing, n_rows, n_latents, n_components)
-        network = Variational(layout, rng)
+        network = self._build(layout, rng)
         network.decoder.start_at(network.heads.independent_outputs(matrix, weights))
         n_draws = n_draws or (4 if beta == 1 and layout.row_work < 1e5 else 1)
         usual = Usual(
@@ -236,14 +243,14 @@ class VAE(_Autoencoding):
         return (
             settings.check_amount("beta", self.beta),
             _PRIOR_COMPONENTS if is_learned else 1,
-            settings.check_count_or_auto("n_training_draws", self.n_training_draws),
+            check_up_to_or_auto("n_training_draws", self.n_training_draws, MOST_DRAWS),
         )
 
     def _paint(self, lesson: Lesson) -> Painter:
         return recipes.variational(self, lesson, self.hidden, self.n_latents, *self._checked())
 
     def _n_draws(self) -> int:
-        return settings.check_count("n_score_draws", self.n_score_draws)
+        return check_up_to("n_score_draws", self.n_score_draws, MOST_DRAWS)
 
     def _is_promising(self, schema: Schema) -> bool:
         return len(schema.columns) >= _WIDE or n_bodies(schema) >= _WIDE / 2

@@ -1,15 +1,14 @@
 """What a NADE's network is built from, besides its weights. Nothing here needs PyTorch."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from ptheta.core.arrays import Bools, Floats, Ints
 from ptheta.core.records import stored
-
-if TYPE_CHECKING:
-    from ptheta.models.autoregressive.network import Network
+from ptheta.models.neural.limits import check_network
 
 _PROBE_ROWS = 1000
 _MOST_RULES = 32
@@ -43,19 +42,18 @@ class Layout:
     hidden: int
     head: int
 
-    @property
+    @cached_property
     def sizes(self) -> list[int]:
         return [len(own) for own in self.log_frequencies]
 
-    @property
+    @cached_property
     def main_order(self) -> Ints:
         """Columns with few states come first: they sort rows into groups for the finer ones."""
         return np.argsort(self.sizes, kind="stable")
 
-    def build(self, rng: np.random.Generator) -> "Network":
-        from ptheta.models.autoregressive.network import Network
-
-        return Network(self, Habits(), rng)
+    def __post_init__(self) -> None:
+        of_states = sum(self.sizes) * (self.hidden + (self.head or self.hidden))
+        check_network(of_states + len(self.sizes) * self.hidden * (1 + self.head), 2)
 
 
 class Habits(NamedTuple):

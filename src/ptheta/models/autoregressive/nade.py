@@ -1,7 +1,9 @@
 """A neural autoregressive distribution estimator for tables, trained in any order."""
 
 import math
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -17,8 +19,9 @@ from ptheta.models.autoregressive.layout import Habits, Layout, find_rules
 from ptheta.models.binned_conditional import conditional_of
 from ptheta.models.conditional import Conditional
 from ptheta.models.contract import Abilities
-from ptheta.models.neural.base import NeuralModel
 from ptheta.models.neural.gradient import Usual, Weights
+from ptheta.models.neural.guessing import Guessing
+from ptheta.models.neural.limits import check_up_to_or_auto
 from ptheta.models.neural.packing import log_frequencies
 
 _WIDE = 32
@@ -26,10 +29,12 @@ _ORDERS_TRIED = 16
 # Nats a row that more orders must gain, since each adds the cost of a whole pass to scoring.
 _GAIN_OF_ORDERS = 0.1
 _ENCODED_AT_ONCE = 2**15
+_MOST_BINS = 10_000
+_MOST_ORDERS = 1000
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class NADE(NeuralModel):
+class NADE(Guessing):
     """p(x) as a product of each column given those before it, all predicted by one network.
 
     The likelihood is the mean over the stored orders, and is exact for complete rows. With gaps,
@@ -54,17 +59,25 @@ class NADE(NeuralModel):
         images=("impute",),
     )
 
+    _guessed_at_once = 2**14
+
     hidden: int | str = "auto"
     n_bins: int | str = "auto"
     n_orders: int | str = "auto"
+
+    @staticmethod
+    def _build(layout: Layout, rng: np.random.Generator) -> Any:
+        from ptheta.models.autoregressive.network import Network
+
+        return Network(layout, Habits(), rng)
 
     def _learn_values(
         self, schema: Schema, values: Values, weights: Floats | None, rng: np.random.Generator
     ) -> None:
         from ptheta.models.autoregressive.network import Network
 
-        n_orders = settings.check_count_or_auto("n_orders", self.n_orders)
-        n_bins = settings.check_count_or_auto("n_bins", self.n_bins)
+        n_orders = check_up_to_or_auto("n_orders", self.n_orders, _MOST_ORDERS)
+        n_bins = check_up_to_or_auto("n_bins", self.n_bins, _MOST_BINS)
         n_rows = len(values[0])
         binning = Binning.fit(
             schema, values, weights, n_bins or int(np.clip(1.6 * n_rows ** (1 / 3), 6, 128))
@@ -89,7 +102,7 @@ class NADE(NeuralModel):
         fitted = Weights.of(layout, network)
         orders: Ints = np.empty((1, 0), np.intp)
         if binning.modelled:
-            orders = _choose_orders(fitted, held_out, n_orders)
+            orders = _choose_orders(fitted.network(self._build), held_out, n_orders)
         self.binning_, self.weights_, self.orders_, self.history_ = binning, fitted, orders, history
 
     def _layout(self, binning: Binning, states: Ints, weights: Floats | None) -> Layout:
@@ -113,7 +126,7 @@ class NADE(NeuralModel):
             if not states.size:
                 return offset
             return offset + inference.log_mean_prob(
-                inference.log_probs(self.weights_.precise_network, states, list(self.orders_))
+                inference.log_probs(self._network_for(len(values[0])), states, list(self.orders_))
             )
 
         return np.concatenate(
@@ -127,7 +140,7 @@ class NADE(NeuralModel):
         choices = rng.integers(len(self.orders_), size=len(states))
         for at, order in enumerate(self.orders_ if states.size else ()):
             states[choices == at] = inference.draw(
-                self.weights_.network, states[choices == at], order.tolist(), rng
+                self._network(), states[choices == at], order.tolist(), rng
             )[0]
         return states
 
@@ -163,37 +176,41 @@ class NADE(NeuralModel):
 
         def propose(count: int) -> tuple[list[Array], Floats]:
             states, log_weights = inference.draw(
-                self.weights_.network, self._blank(count), order, rng, chances
+                self._network(), self._blank(count), order, rng, chances
             )
             return [states], log_weights
 
         states = accepted(propose, n, rng)[0] if order else self._blank(n)
         return binning.decode(self._drawn(states, rng), rng, within)
 
-    def _conditional(self, values: Values, column: int) -> Conditional:
+    def _given_the_rest(
+        self, states: Ints, wanted: Mapping[int, Ints]
+    ) -> Iterator[tuple[int, Floats]]:
+        """The probabilities of states, in some rows of some of the modelled columns."""
         from ptheta.models.autoregressive import inference
 
-        states = self.binning_.encode(values)[0]
-        probabilities: Floats = np.ones((len(states), 1))
-        if column in self.binning_.modelled:
-            probabilities = inference.given_the_rest(
-                self.weights_.network, states, self.binning_.modelled.index(column)
-            )
-        return conditional_of(self.binning_, self.schema_.columns[column], column, probabilities)
+        return inference.given_the_rest(self._network(), states, wanted) if wanted else iter(())
+
+    def _conditionals(
+        self, values: Values, wanted: Mapping[int, Ints]
+    ) -> Iterator[tuple[int, Conditional]]:
+        binning, columns = self.binning_, self.schema_.columns
+        for j in wanted.keys() - set(binning.modelled):
+            yield j, conditional_of(binning, columns[j], j, np.ones((len(wanted[j]), 1)))
+        inside = {at: wanted[j] for at, j in enumerate(binning.modelled) if j in wanted}
+        for at, probabilities in self._given_the_rest(binning.encode(values)[0], inside):
+            j = binning.modelled[at]
+            yield j, conditional_of(binning, columns[j], j, probabilities)
 
     def _log_cells_given_the_rest(self, values: Values) -> Floats:
-        from ptheta.models.autoregressive import inference
-
-        states = self.binning_.encode(values)[0]
+        binning, states = self.binning_, self.binning_.encode(values)[0]
         result = np.empty((len(states), len(values)))
         for j, own in enumerate(values):
-            result[:, j] = self.binning_.marginal(j).encode([own])[1]
-        for at, j in enumerate(self.binning_.modelled):
-            known = np.flatnonzero(states[:, at] != GAP)
-            table = inference.given_the_rest(self.weights_.network, states[known], at)
-            result[known, j] += np.log(
-                np.maximum(table[np.arange(len(known)), states[known, at]], 1e-300)
-            )
+            result[:, j] = binning.marginal(j).encode([own])[1]
+        known = {at: np.flatnonzero(own != GAP) for at, own in enumerate(states.T)}
+        for at, table in self._given_the_rest(states, known):
+            chances = table[np.arange(len(table)), states[known[at], at]]
+            result[known[at], binning.modelled[at]] += np.log(np.maximum(chances, 1e-300))
         return result
 
 
@@ -216,16 +233,16 @@ def _habits(layout: Layout, n_rows: int) -> Habits:
     return Habits(main_order_share, dropout, sparsity=0.3 / n_rows)
 
 
-def _choose_orders(weights: Weights, held_out: Ints, n_orders: int | None) -> Ints:
+def _choose_orders(network: Any, held_out: Ints, n_orders: int | None) -> Ints:
     from ptheta.models.autoregressive import inference
 
-    main, rng = weights.layout.main_order, np.random.default_rng(0)
+    main, rng = network.layout.main_order, np.random.default_rng(0)
     orders = np.array(
         [main, *(rng.permutation(main) for _ in range((n_orders or _ORDERS_TRIED) - 1))]
     )
     if n_orders or not len(held_out):
         return orders[: n_orders or 1]
-    scores = inference.log_probs(weights.network, held_out[:500], list(orders))
+    scores = inference.log_probs(network, held_out[:500], list(orders))
     return (
         orders
         if (inference.log_mean_prob(scores) - scores[0]).mean() > _GAIN_OF_ORDERS

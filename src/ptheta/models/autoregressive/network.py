@@ -6,7 +6,9 @@ others (Uria, Murray and Larochelle 2014). States are (columns, rows) here, with
 """
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -23,7 +25,7 @@ _GROUP_SIZES = (2, 8, 20, 64, 160, 400)
 _BUMPS = 12
 _OWN_PACE = 0.5
 _LOG_PADDING = -1e4
-_LOG_FORBIDDEN = -14.0
+_LOG_FORBIDDEN = -21.0
 _SUM_BLOCK = 32
 
 
@@ -61,7 +63,7 @@ class Group(nn.Module):
             at = _padded([np.asarray(layout.locations[j]) for j in columns], self.size, 0.0)[
                 ..., None
             ]
-            centres = torch.linspace(-2.5, 2.5, _BUMPS)
+            centres = torch.linspace(-2.5, 2.5, _BUMPS, dtype=torch.float32)
             bumps = torch.exp(-0.75 * ((at - centres) / (centres[1] - centres[0])) ** 2)
             self.register_buffer("basis", torch.cat([at, bumps], dim=-1), persistent=False)
             self.smooth_embeddings = random_weights(rng, scale * 0.6, n, _BUMPS + 1, layout.hidden)
@@ -72,15 +74,39 @@ class Group(nn.Module):
             return self.embeddings
         return torch.baddbmm(self.embeddings, self.basis, self.smooth_embeddings, beta=_OWN_PACE)
 
-    def logits(self, hidden: Tensor, columns: slice = slice(None)) -> Tensor:
-        """From (columns, rows, width) to (columns, states, rows)."""
-        parts = self.weights, self.bias + self.log_frequencies
-        weights, bias = parts if columns == slice(None) else (part[columns] for part in parts)
+    def output_layer(self) -> tuple[Tensor, Tensor]:
+        """Weights (columns, states, width) and biases (columns, states, 1)."""
+        weights: Tensor = self.weights
         if self.is_ordered:
-            weights = torch.baddbmm(
-                weights, self.basis[columns], self.smooth_weights[columns], beta=_OWN_PACE
-            )
-        return torch.baddbmm(bias[..., None], weights, hidden.mT)
+            weights = torch.baddbmm(weights, self.basis, self.smooth_weights, beta=_OWN_PACE)
+        return weights, (self.bias + self.log_frequencies)[..., None]
+
+    def logits(self, hidden: Tensor) -> Tensor:
+        """From (columns, rows, width) to (columns, states, rows)."""
+        weights, bias = self.output_layer()
+        return torch.baddbmm(bias, weights, hidden.mT)
+
+
+class Predictor(NamedTuple):
+    """One column's share of a fitted network. Its states' embeddings are `table[start:]`.
+
+    max(context, `floor`) is the first layer less its bias, which the next layer's takes in.
+    `rules` pairs a source column with what each of its states adds to the logits.
+    """
+
+    start: int
+    floor: Tensor
+    layers: list[tuple[Tensor, Tensor]]
+    rules: list[tuple[int, Tensor]]
+
+    def logits(self, context: Tensor, states: Mapping[int, Ints]) -> Tensor:
+        """(states, rows), from the known cells' summed embeddings and the sources' states."""
+        sums = torch.addmm(*self.layers[0], torch.maximum(context, self.floor).T)
+        for bias, weights in self.layers[1:]:
+            sums = torch.addmm(bias, weights, sums.relu_())
+        for source, table in self.rules:
+            sums += table[:, torch.from_numpy(states[source])]
+        return sums
 
 
 class Network(Trainable):
@@ -151,21 +177,19 @@ class Network(Trainable):
 
     def _contexts(self, states: Tensor, ranks: Tensor) -> Tensor:
         """For each column, the sum of the embeddings of the columns of lower rank."""
-        table, rows = self.table(), self.table_rows(states)
+        table, rows = self.table() if self.training else self.final_table, self.table_rows(states)
         if len(states) > _SUM_BLOCK:
             return _running_sums(table, rows, ranks)
         embedded = table.index_select(0, rows.flatten()).view(len(states), -1)
         return ((ranks < ranks[:, None]).to(table.dtype) @ embedded).view(*states.shape, -1)
 
-    def _hidden(
-        self, contexts: Tensor, columns: slice = slice(None), kept: Tensor | None = None
-    ) -> Tensor:
-        hidden = (contexts + self.target_bias[columns]).relu_()
+    def _hidden(self, contexts: Tensor, kept: Tensor | None) -> Tensor:
+        hidden = (contexts + self.target_bias).relu_()
         if kept is not None:
             hidden = hidden * kept
         if not self.layout.head:
             return hidden
-        return torch.baddbmm(self.head_bias[columns], hidden, self.head_weights[columns]).relu_()
+        return torch.baddbmm(self.head_bias, hidden, self.head_weights).relu_()
 
     def logits(self, states: Tensor, order: Ints, kept: Tensor | None = None) -> list[Tensor]:
         """Every column's logits given those before it in `order`, by group."""
@@ -175,7 +199,7 @@ class Network(Trainable):
             group.logits(hidden)
             for group, hidden in zip(
                 self._groups,
-                torch.split(self._hidden(contexts, kept=kept), self.counts),
+                torch.split(self._hidden(contexts, kept), self.counts),
                 strict=True,
             )
         ]
@@ -185,15 +209,29 @@ class Network(Trainable):
                 logits[group][at] += self.get_buffer(f"rule_{index}")[:, states[source]]
         return logits
 
-    def column_logits(self, context: Tensor, states: Tensor, column: int) -> Tensor:
-        """(states, rows) for one column inside, from the summed embeddings of the known ones."""
-        group, at = self.homes[column]
-        hidden = self._hidden(context[None], slice(column, column + 1))
-        logits = self._groups[group].logits(hidden, slice(at, at + 1))[0]
-        for index, (source, target) in enumerate(self.rules):
-            if target == column:
-                logits += self.get_buffer(f"rule_{index}")[:, states[source]]
-        return logits[: self.layout.sizes[int(self.columns[column])]]
+    @cached_property
+    def predictors(self) -> list[Predictor]:
+        """Of each column inside, once the weights no longer change."""
+        predictors, outputs = [], [group.output_layer() for group in self._groups]
+        sizes, starts = np.take(self.layout.sizes, self.columns.numpy()), self.starts[:, 0].tolist()
+        for column, ((group, at), size) in enumerate(zip(self.homes, sizes, strict=True)):
+            weights, bias = (own[at, :size] for own in outputs[group])
+            layers = [(bias, weights)]
+            if self.layout.head:
+                layers.insert(0, (self.head_bias[column].T, self.head_weights[column].T))
+            (bias, weights), shift = layers[0], self.target_bias[column]
+            layers[0] = torch.addmm(bias, weights, shift.T), weights
+            rules = [
+                (source, self.get_buffer(f"rule_{index}")[:size])
+                for index, (source, target) in enumerate(self.rules)
+                if target == column
+            ]
+            predictors.append(Predictor(starts[column], -shift, layers, rules))
+        return predictors
+
+    @cached_property
+    def final_table(self) -> Tensor:
+        return self.table()
 
     def cell_losses(self, states: Tensor, order: Ints, kept: Tensor | None = None) -> Tensor:
         """-log p of each cell, (columns, rows); 0 for a gap."""

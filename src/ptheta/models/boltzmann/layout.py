@@ -2,15 +2,10 @@
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
-
-import numpy as np
 
 from ptheta.core.records import stored
+from ptheta.models.neural.limits import check_network
 from ptheta.models.neural.packing import Packing
-
-if TYPE_CHECKING:
-    from ptheta.models.boltzmann.machine import Machine
 
 # States times the units beside them, up to which a sum is taken in full.
 _MOST_ENUMERATED = 2**27
@@ -69,7 +64,5 @@ class Layout:
         """For the free energy of complete rows."""
         return self.is_restricted and self.packing.has_points_only
 
-    def build(self, rng: np.random.Generator) -> "Machine":
-        from ptheta.models.boltzmann.machine import Machine
-
-        return Machine(self, rng)
+    def __post_init__(self) -> None:
+        check_network(self.n_weights, len(self.hidden))

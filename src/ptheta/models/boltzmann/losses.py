@@ -38,7 +38,7 @@ class Contrast(Objective):
     def __init__(self, machine: Machine, n_chains: int, n_sweeps: int, n_temperatures: int) -> None:
         super().__init__()
         self.machine, self.n_sweeps, self.n_temperatures = machine, n_sweeps, n_temperatures
-        self.register_buffer("chains", torch.zeros(n_chains, machine.layout.n_hidden))
+        self.register_buffer("chains", machine.weights.new_zeros(n_chains, machine.layout.n_hidden))
 
     def turns(self) -> list[Turn]:
         return [Turn(self.loss, list(self.parameters()))]

@@ -53,8 +53,8 @@ class Machine(nn.Module):
         depths = np.arange(len(layout.hidden)).repeat(layout.hidden)[:coupled]
         links = np.isin(depths - depths[:, None], (0, 1) if layout.is_lateral else (1,))
         self.register_buffer("links", torch.from_numpy(np.triu(links, 1)).float(), persistent=False)
-        self.register_buffer("means", torch.zeros(width))
-        self.register_buffer("independent", torch.zeros(width))
+        self.register_buffer("means", torch.zeros(width, dtype=torch.float32))
+        self.register_buffer("independent", torch.zeros(width, dtype=torch.float32))
         edges = (
             range(n_hidden + 1) if layout.is_lateral else np.cumsum([0, *layout.hidden]).tolist()
         )

@@ -15,6 +15,7 @@ from ptheta.core.settings import Seed
 from ptheta.data.encoding import Encoding
 from ptheta.data.scale_inference import FEW_HEAPS
 from ptheta.data.schema import Schema, Values
+from ptheta.fitting.torch_mode import torch_mode
 from ptheta.models.boltzmann.layout import Layout, LogPartition
 from ptheta.models.contract import Abilities, or_images
 from ptheta.models.neural.gradient import Usual, Weights, layer_widths, steps_for
@@ -44,6 +45,12 @@ class _Boltzmann(TransformerMixin, LatentModel):
     @abstractmethod
     def _layout(self, packing: Packing, n_rows: int) -> Layout: ...
 
+    @staticmethod
+    def _build(layout: Layout, rng: np.random.Generator) -> Any:
+        from ptheta.models.boltzmann.machine import Machine
+
+        return Machine(layout, rng)
+
     def _learn_values(
         self, schema: Schema, values: Values, weights: Floats | None, rng: np.random.Generator
     ) -> None:
@@ -67,7 +74,7 @@ class _Boltzmann(TransformerMixin, LatentModel):
             return pack(encoding, complete(own))[0]
 
         matrix = encode(values)
-        machine = layout.build(rng)
+        machine = self._build(layout, rng)
         machine.start_at(machine.heads.independent_outputs(matrix, weights))
         usual = Usual(
             steps=steps_for(n_rows, 40 * max(1, layout.n_weights / 5e4), 2500, 80_000),
@@ -92,20 +99,27 @@ class _Boltzmann(TransformerMixin, LatentModel):
             self.log_partition_, self.pool_ = _normalise(fitted, matrix, _HURRIED_STEPS, rng)
         self.encoding_, self.weights_, self.history_ = encoding, fitted, history
 
-    def _latents(self, is_precise: bool = False) -> "Normalised":
+    def _latents(self) -> "Normalised":
+        return self._normalised(self._network())
+
+    def _normalised(self, machine: Any) -> "Normalised":
         import torch
 
         from ptheta.models.boltzmann.normalised import Normalised
 
-        machine = self.weights_.precise_network if is_precise else self.weights_.network
-        return Normalised(machine, self.log_partition_.estimate, torch.tensor(self.pool_))
+        return Normalised(
+            machine, self.log_partition_.estimate, torch.from_numpy(self.pool_.copy())
+        )
 
     def _log_prob(self, values: Values) -> Floats:
         from ptheta.models.neural.latent_inference import log_prob
 
         layout = self.weights_.layout
         n_draws = 2**layout.n_hidden if layout.sums_each_row else _SCORE_DRAWS
-        return log_prob(self._latents(is_precise=True), self.encoding_, values, n_draws)
+        # An energy and log Z nearly cancel, which single precision would show in an exact score.
+        is_exact = self.likelihood_kind_ == "exact"
+        machine = self._network(is_precise=True) if is_exact else self._network_for(len(values[0]))
+        return log_prob(self._normalised(machine), self.encoding_, values, n_draws)
 
     def _log_recorded(self, X: Any, widths: Floats) -> Floats:
         doubt = self.log_partition_.upper - self.log_partition_.estimate
@@ -130,12 +144,14 @@ class _Boltzmann(TransformerMixin, LatentModel):
         from ptheta.models.neural.latent_inference import decoded
         from ptheta.models.neural.noise import Fresh
 
-        rows = torch.from_numpy(pack(self.encoding_, self._values(X))[0])
-        rng, machine = settings.generator(random_state), self.weights_.network
-        noise, batch = Fresh(rows, rng), machine.heads.read(rows)
-        states = machine.sweep(machine.posterior_logits(batch).sigmoid() - 0.5, noise, batch)
-        for _ in range(settings.check_count("n_steps", n_steps) - 1):
-            states = machine.sweep(states, noise)
+        values = self._values(X)
+        rows = torch.from_numpy(pack(self.encoding_, values)[0])
+        rng, machine = settings.generator(random_state), self._network()
+        with torch_mode(inference=True):
+            noise, batch = Fresh(rows, rng), machine.heads.read(rows)
+            states = machine.sweep(machine.posterior_logits(batch).sigmoid() - 0.5, noise, batch)
+            for _ in range(settings.check_count("n_steps", n_steps) - 1):
+                states = machine.sweep(states, noise)
         drawn = decoded(self._latents(), self.encoding_, states, rng)
         return self.schema_.assemble(self.schema_.write(drawn, rng))
 
@@ -149,7 +165,9 @@ class _Boltzmann(TransformerMixin, LatentModel):
         """The probability that each hidden unit is on, for each row."""
         from ptheta.models.neural.latent_inference import by_rows
 
-        matrix, machine = pack(self.encoding_, self._values(X))[0], self.weights_.precise_network
+        values = self._values(X)
+        matrix = pack(self.encoding_, values)[0]
+        machine = self._network_for(len(matrix))
         return by_rows(
             machine.heads, matrix, lambda batch, _: machine.posterior_logits(batch).sigmoid()
         )
@@ -169,17 +187,19 @@ def _normalise(
 
     from ptheta.models.boltzmann import partition
     from ptheta.models.boltzmann.losses import whole_features
+    from ptheta.models.boltzmann.machine import Machine
     from ptheta.models.neural.noise import Fresh
 
     layout = fitted.layout
     if layout.has_few_hidden_states or layout.has_few_visible_states:
-        found, pool = partition.enumerated(fitted.precise_network, rng)
+        found, pool = partition.enumerated(fitted.network(Machine, is_precise=True), rng)
         return found, (pool > 0).numpy()
     rows = torch.from_numpy(matrix[rng.integers(len(matrix), size=_REVERSE_CHAINS)])
-    features = whole_features(fitted.network.heads, rows, Fresh(rows, rng))
+    machine = fitted.network(Machine)
+    features = whole_features(machine.heads, rows, Fresh(rows, rng))
     with task("Estimating log Z", 1):
         found, pool = partition.bracketed(
-            fitted.network, features, 512 if layout.n_weights < _LARGE else 256, n_steps, rng
+            machine, features, 512 if layout.n_weights < _LARGE else 256, n_steps, rng
         )
     return found, (pool > 0).numpy()
 

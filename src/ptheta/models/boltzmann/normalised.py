@@ -13,6 +13,7 @@ from ptheta.models.neural.latents import Explicit
 from ptheta.models.neural.noise import Noise
 
 _SWEEPS = 25
+_POOL_SHARE = 0.5
 
 
 class Normalised(Explicit):
@@ -41,19 +42,35 @@ class Normalised(Explicit):
         log_total = (functional.softplus(logits) - logits / 2).sum(-1)
         return latents, lambda states: (states * logits).sum(-1) - log_total
 
+    def posterior(self, batch: Batch, n_draws: int, noise: Noise) -> tuple[Tensor, Tensor]:
+        """Given few cells, the mean field settles in one mode. The pool has all of them."""
+        return self._weighed(batch, n_draws, noise, _POOL_SHARE)[::2]
+
     def mixed(self, latents: Tensor, batch: Batch | None, noise: Noise) -> Tensor:
         for _ in range(_SWEEPS):
             latents = self._machine.sweep(latents, noise, batch)
         return latents
+
+    def _every_state(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """The outputs (states, 1, outputs) of all hidden states, and log p(state, row)."""
+        machine = self._machine
+        states = hidden_states(machine, torch.arange(2**machine.layout.n_hidden))[:, None]
+        outputs = self.outputs(states)
+        joint = self.heads.log_prob(batch, outputs) + self.log_prior(states)
+        return outputs, joint.expand(-1, len(batch.features))
+
+    def posterior_outputs(self, batch: Batch, n_draws: int, noise: Noise) -> tuple[Tensor, Tensor]:
+        if not self._machine.layout.sums_each_row:
+            return super().posterior_outputs(batch, n_draws, noise)
+        outputs, joint = self._every_state(batch)
+        return outputs.expand(*joint.shape, -1), joint
 
     def log_marginal(self, batch: Batch, n_draws: int, noise: Noise) -> Tensor:
         machine, layout = self._machine, self._machine.layout
         if layout.has_closed_form and batch.known is None:
             return machine.log_visible(batch.features) - self._log_partition
         if layout.sums_each_row:
-            states = hidden_states(machine, torch.arange(2**layout.n_hidden))[:, None]
-            joint = self.heads.log_prob(batch, self.outputs(states)) + self.log_prior(states)
-            return joint.logsumexp(0).expand(len(batch.features))
+            return self._every_state(batch)[1].logsumexp(0)
         estimate = super().log_marginal(batch, n_draws, noise)
         if not layout.has_closed_form or batch.known is None:
             return estimate

@@ -59,8 +59,8 @@ class Conditioning:
         """For (columns, rows): each row's last block with a known cell, and whether that block and
         those before it are known in full.
         """
-        first = self._density.first_blocks[:, None]
-        last = np.where(known, self._density.last_blocks[:, None], -1).max(axis=0)
+        first, lasts = self._density.column_blocks[..., None]
+        last = np.where(known, lasts, -1).max(axis=0)
         return last, (known | (first > last) | (first < 0)).all(axis=0)
 
     def _refreshed(self, values: Values, last: Ints, rng: np.random.Generator) -> Values:
@@ -72,7 +72,7 @@ class Conditioning:
             latents = density.latents(take_rows(values, rows))
             is_free = density.latent_blocks > last[rows, None]
             drawn = density.values(np.where(is_free, rng.standard_normal(latents.shape), latents))
-            for own, new, block in zip(values, drawn, density.last_blocks, strict=True):
+            for own, new, block in zip(values, drawn, density.column_blocks[1], strict=True):
                 own[rows] = np.where(block > last[rows], new, own[rows])
         return values
 
@@ -95,8 +95,11 @@ class Conditioning:
                 meets &= ((cells >= intervals[:, 0]) & (cells <= intervals[:, 1])).any(axis=1)
             return values, np.where(meets, 0.0, -np.inf)
 
-        if np.exp(filtered(_PILOT_ROWS)[1]).mean() >= _COMMON:
-            return accepted(filtered, n, rng, _PILOT_ROWS)
+        unused = [filtered(_PILOT_ROWS)]
+        if np.exp(unused[0][1]).mean() >= _COMMON:
+            return accepted(
+                lambda count: unused.pop() if unused else filtered(count), n, rng, _PILOT_ROWS
+            )
         is_given = np.isin(np.arange(len(self._schema.columns)), list(allowed))
         last, is_settled = self._last_blocks(is_given[:, None])
         is_fixed = is_settled[0] and all(own.min() == own.max() for own in allowed.values())

@@ -1,6 +1,7 @@
 """A fitted flow on complete rows of values: their scores, their latents, and the way back."""
 
 from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -9,56 +10,53 @@ from torch import Tensor
 from ptheta.core.arrays import Array, Floats, Ints
 from ptheta.data.encoding import Encoding
 from ptheta.data.schema import Values, take_rows
+from ptheta.models.flows.layout import Layout
 from ptheta.models.flows.network import Network
 from ptheta.models.neural.blocks import map_blocks
-from ptheta.models.neural.gradient import Weights
 from ptheta.models.neural.noise import Central, Repeatable
 from ptheta.models.neural.packing import pack, unpack
 
 _BLOCK_ROWS = 2048
 _SWEPT_AT_ONCE = 8192
-# Up to this many rows get double precision, which costs little there.
-_FEW_ROWS = 256
 
 
-def packed(
-    encodings: list[Encoding], stages: list[list[int]], values: Values
-) -> tuple[Array, Floats]:
+def packed(encodings: list[Encoding], layout: Layout, values: Values) -> tuple[Array, Floats]:
     """The network's rows, and the offsets (rows, stages) of their log probabilities."""
-    matrices, offsets = zip(
-        *(
-            pack(own, [values[j] for j in columns])
-            for own, columns in zip(encodings, stages, strict=True)
-        ),
-        strict=True,
-    )
-    return np.hstack(matrices) if len(stages) > 1 else matrices[0], np.column_stack(offsets)
+    stages = zip(encodings, layout.stages, layout.packings, strict=True)
+    parts = (pack(own, [values[j] for j in columns], packing) for own, columns, packing in stages)
+    matrices, offsets = zip(*parts, strict=True)
+    return np.hstack(matrices) if len(matrices) > 1 else matrices[0], np.column_stack(offsets)
 
 
 class Density:
     """Latents come in blocks: a stage's levels, then its numbers. Each depends on those before."""
 
-    def __init__(self, encoding: Encoding, weights: Weights) -> None:
-        self.encoding, self._weights, self._stages = encoding, weights, weights.layout.stages
+    def __init__(
+        self, encoding: Encoding, layout: Layout, network_for: Callable[[int], Network]
+    ) -> None:
+        self.encoding, self._layout, self._network_for = encoding, layout, network_for
+        self._stages = layout.stages
         self._encodings = [encoding.select(columns) for columns in self._stages]
-        sizes = [
-            size for own in weights.layout.packings for size in (len(own.sizes), own.n_numbers)
-        ]
-        self.latent_blocks: Ints = np.arange(len(sizes)).repeat(sizes)
-        # A number with heaps is in two blocks, and a constant in none.
-        self.first_blocks: Ints = np.full(len(encoding.slots), -1)
-        self.last_blocks: Ints = self.first_blocks.copy()
+
+    @cached_property
+    def latent_blocks(self) -> Ints:
+        sizes = [size for own in self._layout.packings for size in (len(own.sizes), own.n_numbers)]
+        return np.arange(len(sizes)).repeat(sizes)
+
+    @cached_property
+    def column_blocks(self) -> Ints:
+        """(2, columns): first and last. A number with heaps is in two, a constant in none."""
+        blocks = np.full((2, len(self.encoding.slots)), -1)
         for stage, columns in enumerate(self._stages):
             for j in columns:
-                levels, numbers, _ = encoding.slots[j]
+                levels, numbers, _ = self.encoding.slots[j]
                 if levels is not None or numbers is not None:
-                    self.first_blocks[j] = 2 * stage + (levels is None)
-                    self.last_blocks[j] = 2 * stage + (numbers is not None)
+                    blocks[:, j] = 2 * stage + (levels is None), 2 * stage + (numbers is not None)
+        return blocks
 
     def _network(self, n_rows: int) -> tuple[Network, torch.dtype]:
-        if n_rows <= _FEW_ROWS:
-            return self._weights.precise_network, torch.float64
-        return self._weights.network, torch.float32
+        network = self._network_for(n_rows)
+        return network, network.stages[0].heads.dtype
 
     def _by_rows(
         self, values: Values, work: Callable[[Network, Tensor, Floats], Floats], n_draws: int = 1
@@ -66,14 +64,14 @@ class Density:
         network, dtype = self._network(len(values[0]))
 
         def block(at: slice) -> Floats:
-            matrix, offsets = packed(self._encodings, self._stages, take_rows(values, at))
+            matrix, offsets = packed(self._encodings, self._layout, take_rows(values, at))
             return work(network, torch.from_numpy(matrix).to(dtype), offsets)
 
         return np.concatenate(map_blocks(block, len(values[0]), _BLOCK_ROWS // n_draws))
 
     def log_probs(self, values: Values, n_draws: int = 0) -> Floats:
         """(rows, stages). With no draws, the middle of a cell stands for all of it."""
-        count = 0 if self._weights.layout.has_points_only else n_draws
+        count = 0 if self._layout.has_points_only else n_draws
 
         def score(network: Network, rows: Tensor, offsets: Floats) -> Floats:
             noise = Repeatable(rows) if count else Central(rows)
@@ -110,4 +108,4 @@ class Density:
         return [columns[j] for j in range(len(columns))]
 
     def draw(self, n: int, rng: np.random.Generator) -> Values:
-        return self.values(rng.standard_normal((len(self.latent_blocks), n), np.float32).T)
+        return self.values(rng.standard_normal((n, len(self.latent_blocks)), np.float32))

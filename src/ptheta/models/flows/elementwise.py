@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-_LARGEST_LOG_SCALE = 4.0
+from ptheta.models.flows.kernels import LARGEST_LOG_SCALE
 
 
 def _limited(raw: Tensor) -> Tensor:
-    return raw / torch.add(raw.new_ones(()), raw.abs(), alpha=1 / _LARGEST_LOG_SCALE)
+    return raw / torch.add(raw.new_ones(()), raw.abs(), alpha=1 / LARGEST_LOG_SCALE)
 
 
 class Elementwise(ABC):

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ptheta.core import settings
-from ptheta.core.arrays import Array, Floats
+from ptheta.core.arrays import Array, Bools, Floats
 from ptheta.core.atomic import PathLike
 from ptheta.core.errors import DataError, SettingError, UnsupportedError
 from ptheta.data.conditions import Allowed
@@ -74,6 +74,12 @@ class NormalizingFlow(Coder):
     context: Any = None
     layers: Recipe | None = None
 
+    @staticmethod
+    def _build(layout: Layout, rng: np.random.Generator) -> Any:
+        from ptheta.models.flows.network import Network
+
+        return Network(layout, rng)
+
     def _learn_values(
         self, schema: Schema, values: Values, weights: Floats | None, rng: np.random.Generator
     ) -> None:
@@ -88,10 +94,10 @@ class NormalizingFlow(Coder):
         guide, complete = guided(schema, values, weights)
 
         def encode(own: Values) -> Array:
-            return packed(encodings, stages, complete(own))[0]
+            return packed(encodings, layout, complete(own))[0]
 
         matrix = encode(values)
-        network = layout.build(rng)
+        network = self._build(layout, rng)
         network.start(matrix, weights, rng)
         usual = Usual(
             steps=steps_for(n_rows, 12, 1000, 20_000),
@@ -148,7 +154,7 @@ class NormalizingFlow(Coder):
     def _density(self) -> "Density":
         from ptheta.models.flows.density import Density
 
-        return Density(self.encoding_, self.weights_)
+        return Density(self.encoding_, self.weights_.layout, self._network_for)
 
     def _conditioning(self) -> "Conditioning":
         from ptheta.models.flows.conditioning import Conditioning
@@ -156,7 +162,7 @@ class NormalizingFlow(Coder):
         return Conditioning(self._density(), self.guide_)
 
     def _log_prob(self, values: Values) -> Floats:
-        has_gaps = gaps_of(self.schema_, values).sum(axis=0) > 0
+        has_gaps: Bools = np.logical_or.reduce(gaps_of(self.schema_, values))
         if not has_gaps.any():
             return self._density().log_probs(values, _DEQUANTISING_DRAWS).sum(axis=1)
         scores = np.empty(len(has_gaps))

@@ -156,7 +156,7 @@ class Whitening(_Matrix):
 
     def __init__(self, size: int) -> None:
         super().__init__()
-        self.register_buffer("triangle", torch.eye(size))
+        self.register_buffer("triangle", torch.eye(size, dtype=torch.float32))
 
     def _matrix(self) -> tuple[Tensor, Tensor]:
         return self.triangle, self.triangle.diagonal().log().sum()

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ptheta.core.records import stored
+from ptheta.models.neural.limits import check_network, dense_weights
 from ptheta.models.neural.packing import Packing
 
 if TYPE_CHECKING:
     from ptheta.models.flows.layers import Layer
-    from ptheta.models.flows.network import Network
 
 KINDS = ("realnvp", "maf", "spline")
 Recipe = Callable[[int, int, np.random.Generator], Sequence["Layer"]]
@@ -34,14 +34,23 @@ class Layout:
         return all(packing.has_points_only for packing in self.packings)
 
     @property
+    def _n_outputs(self) -> int:
+        return sum(own.n_numbers for own in self.packings) * (25 if self.kind == "spline" else 2)
+
+    @property
     def row_work(self) -> int:
         n_features = sum(packing.n_features for packing in self.packings)
-        n_outputs = sum(own.n_numbers for own in self.packings) * (
-            25 if self.kind == "spline" else 2
+        return (
+            self.n_layers * self.hidden[0] * (n_features + sum(self.hidden[1:]) + self._n_outputs)
         )
-        return self.n_layers * self.hidden[0] * (n_features + sum(self.hidden[1:]) + n_outputs)
 
-    def build(self, rng: np.random.Generator) -> "Network":
-        from ptheta.models.flows.network import Network
+    def __post_init__(self) -> None:
+        n_features = sum(packing.n_features for packing in self.packings)
 
-        return Network(self, rng)
+        def masked(n_outputs: int) -> int:
+            own = dense_weights([n_features, *self.hidden, n_outputs]) + n_features * n_outputs
+            return own * bool(n_outputs)
+
+        n_coded = sum(packing.n_features - packing.n_numbers for packing in self.packings)
+        n_weights = masked(n_coded) + self.n_layers * masked(self._n_outputs)
+        check_network(n_weights, self.n_layers * len(self.hidden))

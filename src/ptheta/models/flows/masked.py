@@ -54,19 +54,19 @@ class MaskedNetwork(nn.Module):
         )
         self.direct = _MaskedLinear(ranks[-1][:, None] >= inputs, 0.0, rng)
         self.biases = nn.ParameterList(zero_weights(len(own), 1) for own in ranks[1:])
-        self._edges = [own.searchsorted(np.arange(len(columns) + 2)).tolist() for own in ranks]
+        self.edges = [own.searchsorted(np.arange(len(columns) + 2)).tolist() for own in ranks]
 
-    def _layers(self) -> list[tuple[Tensor, Tensor]]:
+    def masked_layers(self) -> list[tuple[Tensor, Tensor]]:
         return [(own(), bias) for own, bias in zip(self.layers, self.biases, strict=True)]
 
     def size(self, hidden_price: float) -> Tensor:
         """The sum of the weights' absolute values, with those of hidden units at their price."""
-        hidden = sum(own.abs().sum() for own, _ in self._layers())
+        hidden = sum(own.abs().sum() for own, _ in self.masked_layers())
         return self.direct().abs().sum() + hidden_price * hidden
 
     def forward(self, inputs: Tensor, context: Tensor) -> Tensor:
         hidden = inputs = torch.cat([context, inputs]) if len(context) else inputs
-        *inner, (last, last_bias) = self._layers()
+        *inner, (last, last_bias) = self.masked_layers()
         for weights, bias in inner:
             hidden = functional.silu(torch.addmm(bias, weights, hidden))
         return torch.addmm(last_bias, last, hidden).addmm_(self.direct(), inputs)
@@ -76,7 +76,7 @@ class MaskedNetwork(nn.Module):
         """The inputs, which `decide(column, its outputs)` gives in turn. Each unit is computed
         once, when its own inputs are ready, so this has the multiplications of one `forward`.
         """
-        edges, layers, direct = self._edges, self._layers(), self.direct()
+        edges, layers, direct = self.edges, self.masked_layers(), self.direct()
         states = [context.new_empty(own[-1], context.shape[1]) for own in edges[:-1]]
         states[0][: len(context)] = context
         for column in range(len(edges[0]) - 2):

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -11,7 +12,8 @@ from torch.special import ndtr, ndtri
 
 from ptheta.core.arrays import Array, Floats
 from ptheta.fitting.objective import Trainable
-from ptheta.models.flows import layers
+from ptheta.models.flows import kernels, layers
+from ptheta.models.flows.compiled import CompiledChain, stack_of
 from ptheta.models.flows.elementwise import Affine, Spline
 from ptheta.models.flows.layout import Layout
 from ptheta.models.flows.masked import MaskedNetwork
@@ -39,7 +41,10 @@ def _layers(layout: Layout, size: int, n_context: int, rng: np.random.Generator)
 
 
 class Stage(nn.Module):
-    """Some columns given a context. A level's latent is the normal quantile of its CDF."""
+    """Some columns given a context. A level's latent is the normal quantile of its CDF.
+
+    In evaluation mode the weights must not change any more, since kernels keep a copy.
+    """
 
     def __init__(
         self, layout: Layout, packing: Packing, n_context: int, rng: np.random.Generator
@@ -51,6 +56,19 @@ class Stage(nn.Module):
         self.numbers = layers.Chain([])
         if heads.n_numbers:
             self.numbers = _layers(layout, heads.n_numbers, n_context + self.heads.n_coded, rng)
+        self._has_kernels = heads.n_numbers and not layout.recipe and layout.kind != "realnvp"
+
+    @cached_property
+    def _compiled_numbers(self) -> CompiledChain:
+        return CompiledChain(self.numbers)
+
+    @cached_property
+    def _compiled_levels(self) -> kernels.Stack:
+        assert self.levels
+        return stack_of([self.levels])
+
+    def _chain(self) -> layers.Layer:
+        return self._compiled_numbers if self._has_kernels and not self.training else self.numbers
 
     def _logits(self, batch: Batch, context: Tensor) -> Tensor:
         assert self.levels
@@ -68,7 +86,7 @@ class Stage(nn.Module):
             return total
         points, log_weights = self.heads.dequantised(batch, n_draws, noise)
         beside = self._beside(batch, context).repeat(len(points), 1)
-        z, log_determinant = self.numbers(points.flatten(0, 1), beside)
+        z, log_determinant = self._chain()(points.flatten(0, 1), beside)
         draws = (log_standard(z) + log_determinant).view(log_weights.shape) + log_weights
         return total + (draws[0] if len(draws) == 1 else draws.logsumexp(0) - math.log(len(draws)))
 
@@ -80,26 +98,20 @@ class Stage(nn.Module):
             hot = batch.features[:, heads.edges[at] : heads.edges[at + 1]]
             hot = torch.cat([1 - hot, hot], 1) if hot.shape[1] == 1 else hot
             shares.append(((chances.cumsum(1) - chances / 2) * hot).sum(1, keepdim=True))
-        z = self.numbers(heads.split(batch.features)[2], self._beside(batch, context))[0]
+        z = self._chain()(heads.split(batch.features)[2], self._beside(batch, context))[0]
         return torch.cat([*(ndtri(share.clamp(1e-15, 1 - 1e-15)) for share in shares), z], 1)
 
     def points(self, latents: Tensor, context: Tensor) -> tuple[Tensor, Tensor]:
         """The inverse of `latents`: codes in the order of the features, and numbers."""
         n_levels = self.heads.n_levels
-        shares = ndtr(latents[:, :n_levels].T)
-        codes = torch.empty(shares.shape, dtype=torch.long)
-
-        def decide(at: int, logits: Tensor) -> Tensor:
-            running = self.heads.log_table(logits.T).exp().cumsum(1)
-            codes[at] = (running[:, :-1] < shares[at, :, None]).sum(1)
-            return (
-                codes[at] if len(logits) == 1 else torch.arange(len(logits))[:, None] == codes[at]
-            )
-
+        codes = latents.new_empty((len(latents), 0), dtype=torch.long)
         if self.levels:
-            context = torch.cat([context, self.levels.sweep(context.T, decide).T], 1)
-        numbers = self.numbers.inverse(latents[:, n_levels:], context)
-        return codes.T, numbers.nan_to_num().clamp_(-REACH, REACH)
+            shares = ndtr(latents[:, :n_levels]).numpy()
+            chosen = kernels.choose_levels(self._compiled_levels, shares, context.numpy())
+            codes = torch.from_numpy(chosen)
+            context = torch.cat([context, self.heads.features(codes, latents[:, :0])], 1)
+        numbers = self._chain().inverse(latents[:, n_levels:], context)
+        return codes, numbers.nan_to_num().clamp_(-REACH, REACH)
 
     def start(self, batch: Batch, context: Tensor, logits: Tensor, noise: Noise) -> None:
         if self.levels:

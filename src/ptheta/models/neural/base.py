@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from ptheta.data.scale_inference import MANY_HEAPS, Heaping
 from ptheta.data.schema import Schema, Values
 from ptheta.data.table import Table
 from ptheta.fitting.plan import History
+from ptheta.fitting.torch_mode import torch_mode
 from ptheta.models.contract import or_images
 from ptheta.models.image_model import ImageModel
 from ptheta.models.neural.gradient import GradientModel, Usual, Weights
@@ -28,6 +29,8 @@ if TYPE_CHECKING:
 
 # For a run that a time budget ends.
 _MOST_ROWS = 2 * 10**7
+# Up to this many rows are scored in double precision, which costs little there.
+_FEW_ROWS = 256
 
 
 def _some_values(
@@ -46,6 +49,17 @@ class NeuralModel(GradientModel, TableModel, ImageModel):
 
     _heaping: ClassVar[Heaping] = MANY_HEAPS
 
+    @staticmethod
+    @abstractmethod
+    def _build(layout: Any, rng: np.random.Generator) -> Any:
+        """The network of a layout, with random weights."""
+
+    def _network(self, is_precise: bool = False) -> Any:
+        return self.weights_.network(self._build, is_precise)
+
+    def _network_for(self, n_rows: int) -> Any:
+        return self._network(is_precise=n_rows <= _FEW_ROWS)
+
     @abstractmethod
     def _learn_values(
         self, schema: Schema, values: Values, weights: Floats | None, rng: np.random.Generator
@@ -63,7 +77,8 @@ class NeuralModel(GradientModel, TableModel, ImageModel):
         gaps = fit_gaps(schema, values, weights)
         self._beyond = table.whole and (table.whole, schema)
         try:
-            self._learn_values(schema, values, weights, rng)
+            with torch_mode(inference=False):
+                self._learn_values(schema, values, weights, rng)
         finally:
             del self._beyond
         self.schema_, self.gaps_ = schema, gaps

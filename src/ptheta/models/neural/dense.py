@@ -14,7 +14,7 @@ def random_weights(rng: np.random.Generator, deviation: float, *shape: int) -> n
 
 
 def zero_weights(*shape: int) -> nn.Parameter:
-    return nn.Parameter(torch.zeros(shape))
+    return nn.Parameter(torch.zeros(shape, dtype=torch.float32))
 
 
 class Dense(nn.Module):

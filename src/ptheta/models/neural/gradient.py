@@ -1,5 +1,6 @@
 """The arguments, the training plan and the saved weights of every neural model."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
@@ -16,6 +17,7 @@ from ptheta.core.settings import Seed
 from ptheta.core.threads import thread_count
 from ptheta.data.inference import ColumnTypes
 from ptheta.fitting.plan import History, Plan
+from ptheta.fitting.torch_mode import torch_mode
 from ptheta.models.contract import Model, Saved
 
 if TYPE_CHECKING:
@@ -26,11 +28,14 @@ if TYPE_CHECKING:
 # Multiplications in a batch, below which a second thread hardly helps.
 _WORK_FOR_THREADS = 3e7
 
+# Makes the network of a layout, with random weights.
+Builder = Callable[[Any, np.random.Generator], Any]
+
 
 @stored("weights")
 @dataclass(frozen=True, eq=False)
 class Weights:
-    """A fitted network as plain arrays, and the `layout` whose `build(rng)` makes it again."""
+    """A fitted network as plain arrays, and the `layout` from which it is built again."""
 
     layout: Any
     arrays: dict[str, Array]
@@ -40,22 +45,26 @@ class Weights:
         tensors = {} if network is None else network.state_dict()
         return cls(layout, {name: tensor.numpy() for name, tensor in tensors.items()})
 
-    def _built(self) -> Any:
-        require_torch("This model")
-        import torch
-
-        network = self.layout.build(np.random.default_rng(0))
-        network.load_state_dict({name: torch.tensor(array) for name, array in self.arrays.items()})
-        return network.requires_grad_(False)
-
     @cached_property
-    def network(self) -> Any:
-        return self._built()
+    def _networks(self) -> dict[bool, Any]:
+        return {}
 
-    @cached_property
-    def precise_network(self) -> Any:
-        """In double precision, so that a row's score does not depend on the rows beside it."""
-        return self._built().double()
+    def network(self, build: Builder, is_precise: bool = False) -> Any:
+        """In evaluation mode. Double precision keeps a row's score from depending on the rows
+        beside it.
+        """
+        if is_precise not in self._networks:
+            require_torch("This model")
+            import torch
+
+            with torch_mode(inference=False):
+                network = build(self.layout, np.random.default_rng(0))
+                network.load_state_dict(
+                    {key: torch.tensor(own) for key, own in self.arrays.items()}
+                )
+                network.to(torch.float64 if is_precise else torch.float32)
+            self._networks[is_precise] = network.requires_grad_(False).eval()
+        return self._networks[is_precise]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Weights, (self.layout, self.arrays)

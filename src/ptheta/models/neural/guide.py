@@ -1,13 +1,11 @@
 """A small mixture beside a network, for what the network cannot do: marginals and conditions."""
 
-import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 
 from ptheta.core.arrays import Bools, Floats
 from ptheta.core.errors import SettingError
@@ -50,7 +48,7 @@ class Guide:
             values, weights = take_rows(values, rows), None if weights is None else weights[rows]
             size = int(np.clip(len(rows) / (30 * (len(values) + 2)), 1, _MOST_COMPONENTS))
             model = Mixture(size, shape="quantile", n_init=1, max_iter=25)
-        with muted(), warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        with muted():
             model._learn_values(schema, values, weights, rng)
         return cls(model.encoding_, model.density_)
 
@@ -93,8 +91,12 @@ def completer(schema: Schema, values: Values, weights: Floats | None) -> Complet
 
 def gaps_of(schema: Schema, values: Values) -> Bools:
     """(columns, rows): the gaps in the columns that are learned."""
-    pairs = zip(schema.columns, values, strict=True)
-    return np.array([np.isnan(own) & is_learned(column) for column, own in pairs])
+    gaps = np.empty((len(values), len(values[0])), bool)
+    for own, row in zip(values, gaps, strict=True):
+        np.isnan(own, out=row)
+    for j in np.flatnonzero(gaps.any(axis=1)):
+        gaps[j] &= is_learned(schema.columns[j])
+    return gaps
 
 
 def context_columns(context: Any, schema: Schema) -> list[int]:

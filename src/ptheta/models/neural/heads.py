@@ -5,6 +5,7 @@ Outputs are the logits and means in the same places, followed by the numbers' lo
 """
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +23,8 @@ LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
 _LARGEST_LOGIT = 60.0
 # A cell narrower than this many deviations counts as its centre.
 _NARROW = 0.02
+# Sums within levels are products with a matrix, for so many at a time, so they grow linearly.
+_LEVELS_AT_ONCE = 32
 
 
 class Batch(NamedTuple):
@@ -91,14 +94,23 @@ class Heads(nn.Module):
         many = sizes[order][self.n_bits :]
         lengths = np.r_[np.ones(self.n_bits, int), many, np.ones(self.n_numbers, int)]
         self.edges = np.r_[0, lengths.cumsum()].tolist()
+        self._runs = [
+            int(many[at : at + _LEVELS_AT_ONCE].sum())
+            for at in range(0, len(many), _LEVELS_AT_ONCE)
+        ]
+        members = np.eye(min(len(many), _LEVELS_AT_ONCE), dtype=np.float32)
         for name, array in {
             "order": order,
             "starts": many.cumsum() - many,
             "last_codes": many - 1,
-            "members": np.eye(len(many), dtype=np.float32).repeat(many, axis=0),
+            "members": members[np.arange(len(many)).repeat(many) % _LEVELS_AT_ONCE],
             "owners": np.arange(len(lengths)).repeat(lengths),
         }.items():
             self.register_buffer(name, torch.from_numpy(array), persistent=False)
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return self.members.dtype
 
     def split(self, outputs: Tensor) -> tuple[Tensor, ...]:
         """Bits, other levels, numbers and whatever follows."""
@@ -132,6 +144,8 @@ class Heads(nn.Module):
 
     def features(self, codes: Tensor, numbers: Tensor) -> Tensor:
         """From codes in the order of the features."""
+        if not self.n_levels:
+            return numbers
         bits, many = codes[..., : self.n_bits], codes[..., self.n_bits :]
         hot = numbers.new_zeros(*codes.shape[:-1], self.n_hot)
         hot.scatter_(-1, many.long().clamp(min=0) + self.starts, (many >= 0).to(hot.dtype))
@@ -159,16 +173,25 @@ class Heads(nn.Module):
     def _exponentials(self, logits: Tensor) -> Tensor:
         return logits.clamp(-_LARGEST_LOGIT, _LARGEST_LOGIT).exp()
 
+    def _by_runs(self, work: Callable[[Tensor, Tensor], Tensor], heights: Tensor) -> Tensor:
+        """`work(heights, members)` for the levels with more than two codes."""
+        if len(self._runs) < 2:
+            return work(heights, self.members)
+        members = self.members.split_with_sizes(self._runs)
+        return torch.cat(list(map(work, heights.split_with_sizes(self._runs, -1), members)), -1)
+
     def log_totals(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
         """The log normalisers of the bits and of the other levels."""
         bits, logits, *_ = self.split(outputs)
-        return functional.softplus(bits), (self._exponentials(logits) @ self.members).log()
+        totals = self._by_runs(torch.matmul, self._exponentials(logits))
+        return functional.softplus(bits), totals[..., : len(self.starts)].log()
 
     def probabilities(self, outputs: Tensor) -> Tensor:
         """The expected features of the levels."""
         bits, logits, *_ = self.split(outputs)
         heights = self._exponentials(logits)
-        return torch.cat([bits.sigmoid(), heights / (heights @ self.members @ self.members.T)], -1)
+        totals = self._by_runs(lambda own, members: own @ members @ members.T, heights)
+        return torch.cat([bits.sigmoid(), heights / totals], -1)
 
     def level_log_prob(self, batch: Batch, outputs: Tensor) -> Tensor:
         n_features, (bits, many) = self.width - self.n_numbers, self.log_totals(outputs)
@@ -219,8 +242,11 @@ class Heads(nn.Module):
 
     def level(self, outputs: Tensor, slot: int) -> Tensor:
         """The log probabilities of one level of the matrix."""
+        return self.log_table(self.logits(outputs, slot))
+
+    def logits(self, outputs: Tensor, slot: int) -> Tensor:
         at = self.place[slot]
-        return self.log_table(outputs[..., self.edges[at] : self.edges[at + 1]])
+        return outputs[..., self.edges[at] : self.edges[at + 1]]
 
     @staticmethod
     def log_table(logits: Tensor) -> Tensor:

@@ -1,24 +1,24 @@
 """Scores, samples and conditionals of a latent network, as functions of values."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 import torch
 from scipy.special import logsumexp
 from torch import Tensor
 
-from ptheta.core.arrays import Array, Floats
-from ptheta.core.threads import row_slices
+from ptheta.core.arrays import Array, Floats, Ints
 from ptheta.data.columns import Numbers
 from ptheta.data.conditions import Allowed
 from ptheta.data.encoding import Encoding, options_of
-from ptheta.data.schema import Values
+from ptheta.data.schema import Values, take_rows
 from ptheta.distributions.categorical import draw_from_tables
 from ptheta.distributions.truncated import draw_standard, log_mass
 from ptheta.fitting.rejection import accepted
+from ptheta.fitting.torch_mode import torch_mode
 from ptheta.models.conditional import Conditional, Tabulated
 from ptheta.models.mixtures.predictive import WarpedNormals
-from ptheta.models.neural.blocks import map_blocks
+from ptheta.models.neural.blocks import map_blocks, map_random_blocks
 from ptheta.models.neural.heads import Batch, Heads
 from ptheta.models.neural.latents import Explicit, Implicit, Latents, resampled
 from ptheta.models.neural.noise import Fresh, Noise, Repeatable
@@ -34,27 +34,16 @@ def _block_rows(heads: Heads, n_draws: int) -> int:
     return max(1, _BLOCK_CELLS // (n_draws * (heads.width + 128)))
 
 
-def _blocks(heads: Heads, n_rows: int, n_draws: int) -> list[slice]:
-    return row_slices(n_rows, _block_rows(heads, n_draws))
-
-
-def _batches(heads: Heads, matrix: Array, n_draws: int) -> Iterator[tuple[Batch, Tensor]]:
-    for at in _blocks(heads, len(matrix), n_draws):
-        rows = torch.from_numpy(matrix[at]).to(heads.members.dtype)
-        yield heads.read(rows), rows
-
-
-@torch.inference_mode()
 def by_rows(
     heads: Heads, matrix: Array, work: Callable[[Batch, Noise], Tensor], n_draws: int = 1
 ) -> Floats:
     """A repeatable result for each row."""
 
-    def block(at: slice) -> Tensor:
-        rows = torch.from_numpy(matrix[at]).to(heads.members.dtype)
-        return work(heads.read(rows), Repeatable(rows))
+    def block(at: slice) -> Array:
+        rows = torch.from_numpy(matrix[at]).to(heads.dtype)
+        return work(heads.read(rows), Repeatable(rows)).numpy()
 
-    return torch.cat(map_blocks(block, len(matrix), _block_rows(heads, n_draws))).double().numpy()
+    return np.concatenate(map_blocks(block, len(matrix), _block_rows(heads, n_draws)), dtype=float)
 
 
 def log_prob(network: Explicit, encoding: Encoding, values: Values, n_draws: int) -> Floats:
@@ -67,42 +56,62 @@ def log_prob(network: Explicit, encoding: Encoding, values: Values, n_draws: int
     )
 
 
-def _joined(encoding: Encoding, heads: Heads, parts: Sequence[tuple[Tensor, Tensor]]) -> Values:
-    codes, numbers = (torch.cat(own) for own in zip(*parts, strict=True))
-    return unpack(encoding, *heads.arrays(codes, numbers))
+def _drawn(
+    network: Latents,
+    encoding: Encoding,
+    latents: Callable[[slice, np.random.Generator], Tensor],
+    n: int,
+    rng: np.random.Generator,
+    n_draws: int = 1,
+) -> Values:
+    """A row for each latent vector of each block."""
+    heads = network.heads
+
+    def block(at: slice, rng: np.random.Generator) -> tuple[Array, Array]:
+        outputs = network.outputs(latents(at, rng))
+        return heads.arrays(*heads.draw(outputs, Fresh(outputs, rng)))
+
+    return _joined(encoding, map_random_blocks(block, n, _block_rows(heads, n_draws), rng))
 
 
-@torch.inference_mode()
+def _joined(encoding: Encoding, parts: Sequence[tuple[Array, Array]]) -> Values:
+    codes, numbers = map(np.concatenate, zip(*parts, strict=True))
+    return unpack(encoding, codes, numbers)
+
+
 def decoded(
     network: Latents, encoding: Encoding, latents: Tensor, rng: np.random.Generator | None = None
 ) -> Values:
     """A draw for each latent vector or, with no generator, its most likely row."""
-    heads, parts = network.heads, []
-    for at in _blocks(heads, len(latents), 1):
-        outputs = network.outputs(latents[at])
-        parts.append(
-            heads.draw(outputs, Fresh(outputs, rng)) if rng else heads.most_likely(outputs)
-        )
-    return _joined(encoding, heads, parts)
+    if rng:
+        return _drawn(network, encoding, lambda at, _: latents[at], len(latents), rng)
+    heads = network.heads
+
+    def block(at: slice) -> tuple[Array, Array]:
+        return heads.arrays(*heads.most_likely(network.outputs(latents[at].to(heads.dtype))))
+
+    return _joined(encoding, map_blocks(block, len(latents), _block_rows(heads, 1)))
 
 
-@torch.inference_mode()
 def draw(network: Latents, encoding: Encoding, n: int, rng: np.random.Generator) -> Values:
-    noises = [Fresh.of_size(at.stop - at.start, rng) for at in _blocks(network.heads, n, 1)]
-    latents = [network.mixed(network.prior(1, noise)[0], None, noise) for noise in noises]
-    return decoded(network, encoding, torch.cat(latents), rng)
+    def latents(at: slice, rng: np.random.Generator) -> Tensor:
+        noise = Fresh.of_size(at.stop - at.start, rng)
+        return network.mixed(network.prior(1, noise)[0], None, noise)
+
+    return _drawn(network, encoding, latents, n, rng)
 
 
-@torch.inference_mode()
 def draw_gaps(
     network: Latents, encoding: Encoding, values: Values, rng: np.random.Generator
 ) -> Values:
-    latents = []
-    for batch, rows in _batches(network.heads, pack(encoding, values)[0], _DRAWS_FOR_A_SAMPLE):
-        noise = Fresh(rows, rng)
+    rows = torch.from_numpy(pack(encoding, values)[0])
+
+    def latents(at: slice, rng: np.random.Generator) -> Tensor:
+        batch, noise = network.heads.read(rows[at]), Fresh(rows[at], rng)
         chosen = resampled(*network.posterior(batch, _DRAWS_FOR_A_SAMPLE, noise), noise)
-        latents.append(network.mixed(chosen, batch, noise))
-    return decoded(network, encoding, torch.cat(latents), rng)
+        return network.mixed(chosen, batch, noise)
+
+    return _drawn(network, encoding, latents, len(rows), rng, _DRAWS_FOR_A_SAMPLE)
 
 
 class _Choices:
@@ -164,7 +173,7 @@ class _Choices:
         return values
 
 
-@torch.inference_mode()
+@torch_mode(inference=True)
 def draw_allowed(
     network: Latents, encoding: Encoding, allowed: Allowed, n: int, rng: np.random.Generator
 ) -> Values:
@@ -175,8 +184,8 @@ def draw_allowed(
     known = [np.array([points.get(j, np.nan)]) for j in range(len(encoding.slots))]
     batch = heads.read(torch.from_numpy(pack(encoding, known)[0]))
 
-    def weighed(count: int) -> tuple[Array, Floats]:
-        noise = Fresh.of_size(1, rng)
+    def weighed(at: slice, rng: np.random.Generator) -> tuple[Array, Floats]:
+        noise, count = Fresh.of_size(1, rng), at.stop - at.start
         latents, weights = (
             network.importance(batch, count, noise)
             if points
@@ -189,49 +198,65 @@ def draw_allowed(
         return latents[:, 0].numpy(), log_weights
 
     def propose(count: int) -> tuple[list[Array], Floats]:
-        parts = [weighed(at.stop - at.start) for at in _blocks(heads, count, 1)]
+        parts = map_random_blocks(weighed, count, _block_rows(heads, 1), rng)
         latents, log_weights = map(np.concatenate, zip(*parts, strict=True))
         return [latents], log_weights
 
     latents = torch.from_numpy(accepted(propose, n, rng, _LEAST_PROPOSALS)[0])
     given = [own.repeat(n) for own in known]
-    for at in _blocks(heads, n, 1) if choices else ():
-        outputs = network.outputs(latents[at])
-        for j, own in choices.items():
-            given[j][at] = own.draw(outputs, rng)
-    if not isinstance(network, Implicit):
-        clamped = heads.read(rows := torch.from_numpy(pack(encoding, given)[0]))
-        latents = network.mixed(latents, clamped, Fresh(rows, rng))
-    drawn = decoded(network, encoding, latents, rng)
+
+    def settled(at: slice, rng: np.random.Generator) -> Tensor:
+        if choices:
+            outputs = network.outputs(latents[at])
+            for j, own in choices.items():
+                given[j][at] = own.draw(outputs, rng)
+        if isinstance(network, Implicit):
+            return latents[at]
+        rows = torch.from_numpy(pack(encoding, take_rows(given, at))[0])
+        return network.mixed(latents[at], heads.read(rows), Fresh(rows, rng))
+
+    drawn = _drawn(network, encoding, settled, n, rng)
     return [given[j] if j in allowed else own for j, own in enumerate(drawn)]
 
 
-@torch.inference_mode()
 def conditionals(
-    network: Latents, encoding: Encoding, values: Values, wanted: dict[int, Array]
+    network: Latents, encoding: Encoding, values: Values, wanted: Mapping[int, Ints]
 ) -> dict[int, Conditional]:
-    """The distributions of some unknown columns, each in the rows that its mask picks."""
-    heads, start = network.heads, 0
-    parts: dict[int, list[list[Tensor]]] = {j: [] for j in wanted}
-    for batch, rows in _batches(heads, pack(encoding, values)[0], _DRAWS_FOR_A_CONDITIONAL // 4):
-        latents, log_weights = network.posterior(batch, _DRAWS_FOR_A_CONDITIONAL, Repeatable(rows))
-        outputs, shares = network.blurred(latents), log_weights.double().softmax(0)
-        for j, mask in wanted.items():
-            picked = torch.from_numpy(np.flatnonzero(mask[start : start + len(rows)]))
-            slots, table = encoding.slots[j], shares[:, picked, None]
-            if slots.levels is not None:
-                table = table * heads.level(outputs, slots.levels)[:, picked].exp()
-            parts[j].append([table.sum(0)])
-            if slots.numbers is not None:
-                means, scales = heads.number(outputs, slots.numbers)
-                moments = torch.stack([means.T[picked], scales.T[picked].square()], 1)
-                parts[j][-1] += [table[..., -1].T, moments]
-        start += len(rows)
-    return {
-        j: _conditional(
-            encoding, j, *(torch.cat(each).double().numpy() for each in zip(*own, strict=True))
+    """The distributions of some unknown columns, each in its own rows, which are sorted."""
+    heads, matrix = network.heads, pack(encoding, values)[0]
+
+    def parts_of(j: int, picked: Tensor, outputs: Tensor, shares: Tensor) -> list[Array]:
+        slots, table = encoding.slots[j], shares[:, picked, None]
+        if slots.levels is not None:
+            logits = heads.logits(outputs, slots.levels).index_select(1, picked)
+            table = table * heads.log_table(logits).exp()
+        parts = [table.sum(0)]
+        if slots.numbers is not None:
+            means, scales = heads.number(outputs, slots.numbers)
+            parts += [table[..., -1].T, torch.stack([means.T[picked], scales.T[picked] ** 2], 1)]
+        return [own.numpy() for own in parts]
+
+    def block(at: slice) -> dict[int, list[Array]]:
+        rows = torch.from_numpy(matrix[at])
+        outputs, log_weights = network.posterior_outputs(
+            heads.read(rows), _DRAWS_FOR_A_CONDITIONAL, Repeatable(rows)
         )
-        for j, own in parts.items()
+        shares = log_weights.double().softmax(0)
+        picked = {
+            j: own[slice(*own.searchsorted([at.start, at.stop]))] for j, own in wanted.items()
+        }
+        return {
+            j: parts_of(j, torch.from_numpy(own - at.start), outputs, shares)
+            for j, own in picked.items()
+            # An empty part is needed only to give its shape where there is no other.
+            if len(own) or not at.start
+        }
+
+    blocks = map_blocks(block, len(matrix), _block_rows(heads, _DRAWS_FOR_A_CONDITIONAL // 2))
+    by_column = {j: zip(*(own[j] for own in blocks if j in own), strict=True) for j in wanted}
+    return {
+        j: _conditional(encoding, j, *(np.concatenate(own, dtype=float) for own in parts))
+        for j, parts in by_column.items()
     }
 
 

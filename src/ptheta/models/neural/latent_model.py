@@ -1,35 +1,34 @@
 """The interface of the models whose network is a `Latents`."""
 
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ptheta.core.arrays import Floats
-from ptheta.core.threads import row_slices
+from ptheta.core.arrays import Floats, Ints
 from ptheta.data.conditions import Allowed
 from ptheta.data.encoding import Encoding
 from ptheta.data.schema import Values, take_rows
 from ptheta.models.conditional import Conditional
-from ptheta.models.neural.base import NeuralModel
+from ptheta.models.neural.guessing import Guessing
 from ptheta.models.neural.guide import gaps_of
 
 if TYPE_CHECKING:
     from ptheta.models.neural.latents import Latents
 
-_GUESSED_AT_ONCE = 2048
 
-
-class LatentModel(NeuralModel):
+class LatentModel(Guessing):
     encoding_: Encoding
 
     def _latents(self) -> "Latents":
-        return self.weights_.network
+        return self._network()
 
     def _log_prob(self, values: Values) -> Floats:
         self._require_likelihood()
         from ptheta.models.neural.latent_inference import log_prob
 
-        return log_prob(self.weights_.precise_network, self.encoding_, values, self._n_draws())
+        network = self._network_for(len(values[0]))
+        return log_prob(network, self.encoding_, values, self._n_draws())
 
     def _n_draws(self) -> int:
         """The importance samples behind a score."""
@@ -55,22 +54,9 @@ class LatentModel(NeuralModel):
             own[rows] = new
         return filled
 
-    def _conditional(self, values: Values, column: int) -> Conditional:
+    def _conditionals(
+        self, values: Values, wanted: Mapping[int, Ints]
+    ) -> Iterable[tuple[int, Conditional]]:
         from ptheta.models.neural.latent_inference import conditionals
 
-        wanted = {column: np.ones(len(values[0]), bool)}
-        return conditionals(self._latents(), self.encoding_, values, wanted)[column]
-
-    def _guess_gaps(self, values: Values) -> Values:
-        """One posterior serves all the gaps of a row."""
-        from ptheta.models.neural.latent_inference import conditionals
-
-        gaps, guesses = gaps_of(self.schema_, values), [np.full(len(own), np.nan) for own in values]
-        incomplete = np.flatnonzero(gaps.any(axis=0))
-        for at in row_slices(len(incomplete), _GUESSED_AT_ONCE):
-            rows = incomplete[at]
-            wanted = {j: mask for j, mask in enumerate(gaps[:, rows]) if mask.any()}
-            found = conditionals(self._latents(), self.encoding_, take_rows(values, rows), wanted)
-            for j, conditional in found.items():
-                guesses[j][rows[wanted[j]]] = conditional.best_guess()
-        return guesses
+        return conditionals(self._latents(), self.encoding_, values, wanted).items()

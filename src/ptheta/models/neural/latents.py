@@ -3,10 +3,12 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from ptheta.models.neural.heads import Batch, Heads
 from ptheta.models.neural.noise import Fresh, Noise
@@ -41,9 +43,9 @@ class Latents(ABC):
         """The same, though draws may repeat."""
         return self.importance(batch, n_draws, noise)
 
-    def blurred(self, latents: Tensor) -> Tensor:
-        """Outputs that a few draws can make a smooth distribution from."""
-        return self.outputs(latents)
+    @abstractmethod
+    def posterior_outputs(self, batch: Batch, n_draws: int, noise: Noise) -> tuple[Tensor, Tensor]:
+        """Outputs of such draws that make a smooth distribution, and their log weights."""
 
     def mixed(self, latents: Tensor, batch: Batch | None, noise: Noise) -> Tensor:
         """Posterior or prior draws (rows, size) after the moves of a Markov chain, if any."""
@@ -65,15 +67,25 @@ class Explicit(Latents):
     ) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
         """Draws from a guess at each row's posterior, and the log probability under that guess."""
 
-    def importance(self, batch: Batch, n_draws: int, noise: Noise) -> tuple[Tensor, Tensor]:
-        n_prior = int(n_draws * _PRIOR_SHARE)
+    def _weighed(
+        self, batch: Batch, n_draws: int, noise: Noise, prior_share: float = _PRIOR_SHARE
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Latents, their outputs and their log weights."""
+        n_prior = int(n_draws * prior_share)
         latents, log_proposal = self.proposal(batch, n_draws - n_prior, noise)
         latents = torch.cat([latents, self.prior(n_prior, noise)])
         excess = log_proposal(latents) - self.log_prior(latents)
         if n_prior:
             share = n_prior / n_draws
             excess = torch.logaddexp(excess + math.log1p(-share), excess.new_tensor(share).log())
-        return latents, self.heads.log_prob(batch, self.outputs(latents)) - excess
+        outputs = self.outputs(latents)
+        return latents, outputs, self.heads.log_prob(batch, outputs) - excess
+
+    def importance(self, batch: Batch, n_draws: int, noise: Noise) -> tuple[Tensor, Tensor]:
+        return self._weighed(batch, n_draws, noise)[::2]
+
+    def posterior_outputs(self, batch: Batch, n_draws: int, noise: Noise) -> tuple[Tensor, Tensor]:
+        return self._weighed(batch, n_draws, noise)[1:]
 
     def log_marginal(self, batch: Batch, n_draws: int, noise: Noise) -> Tensor:
         estimate = self.importance(batch, n_draws, noise)[1].logsumexp(0) - math.log(n_draws)
@@ -102,17 +114,36 @@ class Implicit(Latents):
         latents = self.prior(n_draws, noise)
         return latents, self.heads.log_prob(batch, self.blurred(latents))
 
+    def _pool(self, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
+        latents = self.draw_latents(_POOL, rng)
+        return latents, self.blurred(latents)
+
+    @cached_property
+    def _fixed_outputs(self) -> Tensor:
+        return self._pool(np.random.default_rng(0))[1]
+
     def posterior(self, batch: Batch, n_draws: int, noise: Noise) -> tuple[Tensor, Tensor]:
-        rng = noise.rng if isinstance(noise, Fresh) else np.random.default_rng(0)
-        pool = self.draw_latents(_POOL, rng)
-        logs = self.heads.pairwise_log_prob(batch, self.blurred(pool))
+        assert isinstance(noise, Fresh)
+        latents, outputs = self._pool(noise.rng)
+        chosen = self._near(batch, outputs, n_draws, noise)
+        return latents[chosen], outputs.new_zeros(chosen.shape)
+
+    def posterior_outputs(self, batch: Batch, n_draws: int, noise: Noise) -> tuple[Tensor, Tensor]:
+        outputs = self._fixed_outputs
+        chosen = self._near(batch, outputs, n_draws, noise)
+        return functional.embedding(chosen, outputs), outputs.new_zeros(chosen.shape)
+
+    def _near(self, batch: Batch, outputs: Tensor, n_draws: int, noise: Noise) -> Tensor:
+        """(draws, rows): places in the pool."""
+        logs = self.heads.pairwise_log_prob(batch, outputs)
         logs -= logs.amax(1, keepdim=True)
         best, places = logs.topk(_NEIGHBOURS)
         logs.scatter_(1, places, best / (best[:, -1:] / math.log(_LEAST_SHARE)).clamp(min=1))
         running = logs.softmax(1).cumsum(1)
-        targets = (noise.uniform(1, 1)[0] + torch.arange(n_draws)) / n_draws * running[:, -1:]
-        chosen = torch.searchsorted(running, targets).clamp(max=_POOL - 1).T
-        return pool[chosen], running.new_zeros(chosen.shape)
+        targets = (
+            (noise.uniform(1, 1)[0] + torch.arange(n_draws).to(running)) / n_draws * running[:, -1:]
+        )
+        return torch.searchsorted(running, targets).clamp(max=_POOL - 1).T
 
 
 def resampled(latents: Tensor, log_weights: Tensor, noise: Noise) -> Tensor:

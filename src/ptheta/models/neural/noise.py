@@ -36,7 +36,10 @@ class Fresh(Noise):
 
     @classmethod
     def of_size(cls, n_rows: int, rng: np.random.Generator, like: Tensor | None = None) -> "Fresh":
-        return cls((torch.empty(0) if like is None else like).new_empty(n_rows, 0), rng)
+        return cls(
+            (torch.empty(0, dtype=torch.float32) if like is None else like).new_empty(n_rows, 0),
+            rng,
+        )
 
     def _draw(self, law: str, n_draws: int, width: int) -> Tensor:
         shape = n_draws, len(self.rows), width

@@ -67,11 +67,13 @@ def n_bodies(schema: Schema) -> int:
     return sum(isinstance(own, Numbers) and own.scale.has_body for own in schema.columns)
 
 
-def pack(encoding: Encoding, values: Values) -> tuple[Array, Floats]:
+def pack(
+    encoding: Encoding, values: Values, packing: Packing | None = None
+) -> tuple[Array, Floats]:
     """The matrix, and what to add to a row's log probability, in which a cell counts as its mean
-    density.
+    density. Giving the encoding's `packing` saves working it out.
     """
-    packing, n_rows = Packing.of(encoding), len(values[0])
+    packing, n_rows = packing or Packing.of(encoding), len(values[0])
     matrix, offset = np.empty((n_rows, packing.n_columns), np.float32), np.zeros(n_rows)
     first, last = len(packing.sizes), packing.n_slots
 

@@ -1,16 +1,18 @@
 """What a network of images is built from, besides its weights. Nothing here needs PyTorch."""
 
+import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ptheta.core.errors import DataError, SettingError
 from ptheta.core.records import stored
 from ptheta.data.images.form import Form
+from ptheta.models.neural.limits import check_network
 
-if TYPE_CHECKING:
-    from ptheta.models.pixels.networks.base import ImageNetwork
-
+MOST_PIXELS = 512 * 512
+# The width of the layer between a latent vector and the coarsest map.
+DENSE = 256
 _COARSEST = 8
 
 
@@ -45,15 +47,23 @@ class Layout:
         areas = [np.prod(self.sides(at + 1)) * width**2 for at, width in enumerate(self.widths)]
         return float(sum(areas)) * (14 * self.depth if self.kind == "glow" else 28)
 
-    def build(self, rng: np.random.Generator) -> "ImageNetwork":
-        from ptheta.models.pixels.networks import coders, glow, raster
-
-        families: dict[str, type[ImageNetwork]] = {
-            "gated": raster.Gated,
-            "recurrent": raster.Recurrent,
-            "glow": glow.Glow,
-            "plain": coders.Plain,
-            "variational": coders.Variational,
-            "adversarial": coders.Adversarial,
-        }
-        return families[self.kind](self, rng)
+    def __post_init__(self) -> None:
+        form = self.form
+        if form.height * form.width > MOST_PIXELS:
+            raise DataError(
+                f"A network takes images of up to {MOST_PIXELS:,} pixels, and these are {form}. "
+                "Open them at a smaller size: size=64, --size 64."
+            )
+        if len(self.widths) > max(form.height, form.width).bit_length():
+            raise SettingError(f"Each width in hidden halves the image, and {form} is too small.")
+        squares = sum(width**2 for width in self.widths)
+        if self.kind in ("gated", "recurrent"):
+            n_weights = (19 * self.depth + 6) * squares
+        elif self.kind == "glow":
+            # The channels are four times as many after the first fold, and then double.
+            sizes = [self.form.n_channels << at + 2 for at in range(len(self.widths))]
+            n_weights = 10 * self.depth * (squares + sum(size**2 for size in sizes))
+        else:
+            n_coarsest = math.prod(self.sides(len(self.widths))) * self.widths[-1]
+            n_weights = 16 * squares + 2 * DENSE * (n_coarsest + self.n_latents)
+        check_network(n_weights, max(self.depth, 1) * len(self.widths))

@@ -1,5 +1,6 @@
 """A fitted network of images as a painter. PyTorch is imported only when it is used."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -28,8 +29,9 @@ _LIKELIHOODS = {
     "variational": "lower bound",
 }
 _PIXELS_AT_ONCE = 2**15
-# A sweep takes one pixel of each image at a time, so it needs many.
-_SWEPT_AT_ONCE = 2**18
+# A sweep takes one pixel of each image at a time, so it needs many images.
+_SWEPT_AT_ONCE = 64
+_MOST_PIXELS_SWEPT = 2**20
 _ELBO_DRAWS = 16
 
 
@@ -80,6 +82,12 @@ class Networked(LatentPainter):
         return getattr(self, name[:-1])
 
     @property
+    def network(self) -> Any:
+        from ptheta.models.pixels.networks.families import build
+
+        return self.weights.network(build)
+
+    @property
     def _is_swept(self) -> bool:
         return self.weights.layout.kind in ("gated", "recurrent")
 
@@ -88,31 +96,29 @@ class Networked(LatentPainter):
         work: Callable[[Any, slice, "Tensor", "Noise"], "Tensor"],
         features: Floats,
         seeds: np.random.Generator | Array | None = None,
-        n_pixels: int = _PIXELS_AT_ONCE,
+        size: int | None = None,
     ) -> Floats:
         """`work(network, rows, context, noise)`. The noise comes of a generator, or of pixels."""
-        network = self.weights.network
+        network = self.network
         import torch
 
-        from ptheta.models.neural.blocks import map_blocks
+        from ptheta.models.neural.blocks import map_blocks, map_random_blocks
         from ptheta.models.neural.noise import Central, Fresh, Seeded
 
-        seed = int(seeds.integers(2**62)) if isinstance(seeds, np.random.Generator) else 0
-
-        def block(rows: slice) -> Array:
+        def block(rows: slice, rng: np.random.Generator | None = None) -> Array:
             context = torch.tensor(features[rows], dtype=torch.float32)
-            noise: Noise = Central(context)
-            if isinstance(seeds, np.random.Generator):
-                noise = Fresh(context, np.random.default_rng([seed, rows.start]))
-            elif seeds is not None:
+            noise: Noise = Fresh(context, rng) if rng else Central(context)
+            if isinstance(seeds, np.ndarray):
                 noise = Seeded(context, seeds[rows])
             return work(network, rows, context, noise).numpy()
 
-        size = n_pixels // (network.form.height * network.form.width)
+        size = size or _PIXELS_AT_ONCE // (network.form.height * network.form.width)
+        if isinstance(seeds, np.random.Generator):
+            return np.concatenate(map_random_blocks(block, len(features), size, seeds))
         return np.concatenate(map_blocks(block, len(features), size))
 
     def _x(self, pixels: Array) -> "Tensor":
-        return self.weights.network.scaled(_tensor(pixels))
+        return self.network.scaled(_tensor(pixels))
 
     def log_prob(self, pixels: Array, features: Floats) -> Floats:
         def work(network: Any, rows: slice, context: "Tensor", noise: "Noise") -> "Tensor":
@@ -129,9 +135,11 @@ class Networked(LatentPainter):
         def work(network: Any, rows: slice, context: "Tensor", noise: "Noise") -> "Tensor":
             return network.levels(network.draw(context, noise, temperature))
 
-        return self._by_blocks(
-            work, features, rng, _SWEPT_AT_ONCE if self._is_swept else _PIXELS_AT_ONCE
+        n_pixels = math.prod(self.weights.layout.sides(0))
+        n_swept = max(
+            _PIXELS_AT_ONCE // n_pixels, min(_MOST_PIXELS_SWEPT // n_pixels, _SWEPT_AT_ONCE)
         )
+        return self._by_blocks(work, features, rng, n_swept if self._is_swept else None)
 
     def guessed(self, pixels: Array, features: Floats, hidden: Bools | None = None) -> Floats:
         return self.sketch.guessed(pixels, features, hidden)

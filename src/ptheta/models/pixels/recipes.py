@@ -7,14 +7,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ptheta.core.arrays import Array, scratch
-from ptheta.core.errors import DataError, SettingError
 from ptheta.core.optional import require_torch
-from ptheta.core.settings import check_count, check_count_or_auto
+from ptheta.core.settings import check_count_or_auto
 from ptheta.data.inference import real_schema
 from ptheta.data.schema import Schema
 from ptheta.data.table import Table
+from ptheta.fitting.torch_mode import torch_mode
 from ptheta.models.neural.gradient import GradientModel, Usual, Weights, layer_widths
 from ptheta.models.neural.guide import Guide
+from ptheta.models.neural.limits import MOST_DRAWS, check_up_to
 from ptheta.models.pixels.layout import Layout, n_halvings
 from ptheta.models.pixels.low_rank_fitting import Choices, fit_low_rank
 from ptheta.models.pixels.networked import Codes, Networked
@@ -23,7 +24,6 @@ from ptheta.models.pixels.painter import Lesson
 if TYPE_CHECKING:
     from ptheta.fitting.objective import Objective
 
-MOST_PIXELS = 512 * 512
 # Multiplications of forward passes in a default run: three to eight minutes on two cores.
 _WORK = 4e12
 _CHECK_WORK = 1e10
@@ -99,7 +99,7 @@ def adversarial(
 def variational_adversarial(
     model: Any, lesson: Lesson, n_components: int, realism: float, penalty: float
 ) -> Networked:
-    n_draws = check_count("n_score_draws", model.n_score_draws)
+    n_draws = check_up_to("n_score_draws", model.n_score_draws, MOST_DRAWS)
     layout = _coder("variational", lesson, model.hidden, model.n_latents, n_components)
     painter = _trained(
         model,
@@ -173,23 +173,18 @@ def _trained(
     import torch
 
     from ptheta.models.neural.noise import Fresh
-    from ptheta.models.pixels.networks import objectives
+    from ptheta.models.pixels.networks import families, objectives
 
     form, rng = layout.form, lesson.rng
-    if form.height * form.width > MOST_PIXELS:
-        raise DataError(
-            f"A network takes images of up to {MOST_PIXELS:,} pixels, and these are {form}. Open "
-            "them at a smaller size: size=64, --size 64."
-        )
-    if len(layout.widths) > max(form.height, form.width).bit_length():
-        raise SettingError(f"Each width in hidden halves the image, and {form} is too small.")
     model._plan(usual, len(lesson.images))
-    network, rows = layout.build(rng), _packed(lesson)
-    with torch.no_grad():
-        first = rng.permutation(len(rows))[: 1 + _MOST_BATCH_PIXELS // form.size]
-        x, context = network.unpacked(torch.from_numpy(rows[first]))
-        network.start(x, context, Fresh(context, rng))
-    history = model._train(objective(objectives, network), rows, lesson.weights, usual, rng)[0]
+    rows = _packed(lesson)
+    with torch_mode(inference=False):
+        network = families.build(layout, rng)
+        with torch.no_grad():
+            first = rng.permutation(len(rows))[: 1 + _MOST_BATCH_PIXELS // form.size]
+            x, context = network.unpacked(torch.from_numpy(rows[first]))
+            network.start(x, context, Fresh(context, rng))
+        history = model._train(objective(objectives, network), rows, lesson.weights, usual, rng)[0]
     few = _some(lesson, _SKETCH_IMAGES)
     rank = min(_SKETCH_RANK, len(few.images) // 8, form.size // 2)
     sketch = fit_low_rank(few, Choices(rank, None, None))

@@ -12,13 +12,12 @@ from ptheta.models.neural.dense import random_weights, zero_weights
 from ptheta.models.neural.heads import log_normal
 from ptheta.models.neural.noise import Noise
 from ptheta.models.neural.priors import MixturePrior, bounded
-from ptheta.models.pixels.layout import Layout
+from ptheta.models.pixels.layout import DENSE, Layout
 from ptheta.models.pixels.networks.base import LatentNetwork
 from ptheta.models.pixels.networks.descent import descend
 from ptheta.models.pixels.networks.head import Head
 from ptheta.models.pixels.networks.layers import Affine, Conv, Enlarging, padded, unfolded
 
-_DENSE = 256
 _GAIN = 1.3
 _LEAK = 0.2
 _INVERSION_STEPS = 40
@@ -34,8 +33,8 @@ class Encoder(nn.Module):
         sizes = itertools.pairwise((layout.form.n_channels, *layout.widths))
         self.halvings = nn.ModuleList(Conv(*pair, (4, 4), rng, _GAIN) for pair in sizes)
         n_flat = math.prod(layout.sides(len(layout.widths))) * layout.widths[-1]
-        self.dense, self.last = Affine(n_flat, _DENSE, rng), Affine(_DENSE, n_outputs, rng, 0.5)
-        self.told = random_weights(rng, 0.3, layout.n_context, _DENSE)
+        self.dense, self.last = Affine(n_flat, DENSE, rng), Affine(DENSE, n_outputs, rng, 0.5)
+        self.told = random_weights(rng, 0.3, layout.n_context, DENSE)
 
     def maps(self, x: Tensor) -> list[Tensor]:
         maps = []
@@ -59,12 +58,12 @@ class Decoder(nn.Module):
         super().__init__()
         self.layout, widths = layout, layout.widths[::-1]
         self.coarsest = (*layout.sides(len(widths)), widths[0])
-        self.first = Affine(layout.n_latents + layout.n_context, _DENSE, rng, _GAIN)
-        self.dense = Affine(_DENSE, math.prod(self.coarsest), rng, _GAIN)
+        self.first = Affine(layout.n_latents + layout.n_context, DENSE, rng, _GAIN)
+        self.dense = Affine(DENSE, math.prod(self.coarsest), rng, _GAIN)
         self.doublings = nn.ModuleList(
             Enlarging(*pair, rng, _GAIN) for pair in itertools.pairwise(widths)
         )
-        self.told = nn.ModuleList(Affine(_DENSE, width, rng, 0.3) for width in widths[1:])
+        self.told = nn.ModuleList(Affine(DENSE, width, rng, 0.3) for width in widths[1:])
         self.refining = Conv(widths[-1], widths[-1], (3, 3), rng, 0.7)
         self.last = Conv(widths[-1], 4 * n_outputs, (3, 3), rng, 0.3)
         self.average = zero_weights(*layout.form.shape[:2], n_outputs)

@@ -93,7 +93,7 @@ class Glow(LatentNetwork):
         self.levels_of_steps = nn.ModuleList(
             nn.ModuleList([hints, *steps]) for hints, steps in self._levels
         )
-        edges = (torch.arange(1, form.n_levels) / form.n_levels).logit()
+        edges = (torch.arange(1, form.n_levels, dtype=torch.float32) / form.n_levels).logit()
         self.register_buffer("edges", edges, persistent=False)
 
     def _dequantised(self, x: Tensor, noise: Noise) -> tuple[Tensor, Tensor]:

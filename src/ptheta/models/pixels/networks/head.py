@@ -7,8 +7,8 @@ from torch.nn.functional import logsigmoid
 from ptheta.data.images.form import Form
 from ptheta.models.neural.noise import Noise
 
-_LOG_SCALES = (-7.0, 3.0)
-_FIRST_LOG_SCALE = -1.5
+LOG_SCALES = (-7.0, 3.0)
+FIRST_LOG_SCALE = -1.5
 
 
 class Head:
@@ -30,7 +30,7 @@ class Head:
 
     @staticmethod
     def _scales(raw: Tensor) -> Tensor:
-        return (raw + _FIRST_LOG_SCALE).clamp(*_LOG_SCALES).exp()
+        return (raw + FIRST_LOG_SCALE).clamp(*LOG_SCALES).exp()
 
     @staticmethod
     def _moved(means: Tensor, slopes: Tensor, earlier: list[Tensor]) -> Tensor:

@@ -1,19 +1,29 @@
 """Networks that predict each pixel from those above it and to its left."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import glu
 
+from ptheta.core.arrays import Array
 from ptheta.models.neural.dense import random_weights
 from ptheta.models.neural.noise import Fresh, Noise
+from ptheta.models.neural.tiles import singles
 from ptheta.models.pixels.layout import Layout
 from ptheta.models.pixels.networks.base import ImageNetwork
 from ptheta.models.pixels.networks.head import Head
 from ptheta.models.pixels.networks.layers import Affine, Conv, Hints, padded
+from ptheta.models.pixels.networks.raster_kernels import (
+    Ends,
+    Gates,
+    Memory,
+    Row,
+    draw_gated_row,
+    draw_recurrent_row,
+)
 
 _COMPONENTS = 5
 _HINTS = 8
@@ -21,8 +31,8 @@ _HINTS = 8
 _REACH = 2
 _COMPLETIONS = 8
 
-# Takes what a row's pixels know of the rows above; gives the function that takes each in turn.
-RowStarter = Callable[[Tensor], Callable[[Tensor], Tensor]]
+# Takes a row's `above`, (n, 1, width, channels), and draws the row.
+RowDrawer = Callable[[Tensor, Row], None]
 
 
 class Raster(ImageNetwork):
@@ -47,8 +57,18 @@ class Raster(ImageNetwork):
         """The last state of `beside`, for all pixels at once."""
 
     @abstractmethod
-    def _cached(self, context: Tensor) -> RowStarter:
+    def _cached(self, context: Tensor) -> RowDrawer:
         """The same for one pixel after the other, computing each state once."""
+
+    def _ends(self) -> Ends:
+        weights = (
+            self.from_left.T,
+            self.last.weight,
+            self.last.bias,
+            self.output.weight,
+            self.output.bias,
+        )
+        return Ends._make((*map(_array, weights), self.head.size, self.head.half))
 
     def _inputs(self, x: Tensor) -> Tensor:
         """Black and white are marked, since pictures pile up there."""
@@ -67,24 +87,26 @@ class Raster(ImageNetwork):
     def log_prob(self, x: Tensor, context: Tensor, noise: Noise, n_draws: int) -> Tensor:
         return self.head.log_prob(self(x, context), x).sum((1, 2))
 
-    def sweep(self, context: Tensor, choose: Callable[[int, int, Tensor], Tensor]) -> Tensor:
-        """Images whose pixel in each row and column is chosen given the outputs for it."""
-        form, start_row = self.form, self._cached(context)
+    def sweep(self, context: Tensor, chances: Tensor, known: Tensor | None = None) -> Tensor:
+        """Images that are drawn in raster order, but for the `known` pixels that are not NaN."""
+        form, draw_row = self.form, self._cached(context)
         shape = len(context), form.height + _REACH, form.width + 2 * _REACH, self.n_inputs
         inputs, hints = context.new_zeros(shape), self.hints(context)
+        if known is None:
+            known = context.new_full((), torch.nan).expand(len(context), *form.shape)
         for i in range(form.height):
             above = self.from_above(inputs[:, i : i + _REACH], 0) + self.hinted(hints[:, i : i + 1])
-            advance, row = start_row(above), inputs[:, i + _REACH]
-            flat, places = row.flatten(1), row.unbind(1)
-            for j, own in enumerate(_by_column(above)):
-                lefts = flat[:, j * self.n_inputs : (j + _REACH) * self.n_inputs]
-                outputs = self._outputs(advance(torch.addmm(own, lefts, self.from_left)))
-                places[j + _REACH].copy_(self._inputs(choose(i, j, outputs)))
+            row = Row(
+                _array(chances[:, i]),
+                _array(known[:, i]),
+                np.zeros((len(context), *shape[2:]), np.float32),
+            )
+            draw_row(above, row)
+            inputs[:, i + _REACH] = torch.from_numpy(row.inputs)
         return inputs[:, _REACH:, _REACH:-_REACH, : form.n_channels]
 
     def draw(self, context: Tensor, noise: Noise, temperature: float) -> Tensor:
-        chances = self.head.chances(noise, self.form.shape[:2], temperature)
-        return self.sweep(context, lambda i, j, outputs: self.head.draw(outputs, chances[:, i, j]))
+        return self.sweep(context, self.head.chances(noise, self.form.shape[:2], temperature))
 
     def fill(self, x: Tensor, hidden: Tensor, context: Tensor, noise: Noise, draw: bool) -> Tensor:
         """Completions, weighed by how well they predict the known pixels that follow. Where none
@@ -95,13 +117,7 @@ class Raster(ImageNetwork):
         count = 1 if draw and (order[:, 1:] >= order[:, :-1]).all() else _COMPLETIONS
         x, hidden, context = (own.repeat_interleave(count, 0) for own in (x, hidden, context))
         chances = self.head.chances(Fresh(context, noise.rng), self.form.shape[:2], 1.0)
-
-        def choose(i: int, j: int, outputs: Tensor) -> Tensor:
-            return torch.where(
-                hidden[:, i, j], self.head.draw(outputs, chances[:, i, j]), x[:, i, j]
-            )
-
-        filled = self.sweep(context, choose)
+        filled = self.sweep(context, chances, x.masked_fill(hidden, torch.nan))
         if count == 1:
             return filled
         logs = (self.head.log_prob(self(filled, context), filled) * ~hidden[..., 0]).sum((1, 2))
@@ -112,9 +128,8 @@ class Raster(ImageNetwork):
         return torch.einsum("nk,nkhwc->nhwc", logs.softmax(1), filled)
 
 
-def _by_column(row: Tensor) -> Iterator[Tensor]:
-    """The pixels (n, channels) of one row (n, 1, width, channels)."""
-    return iter(row[:, 0].transpose(0, 1).contiguous().unbind())
+def _array(tensor: Tensor) -> Array:
+    return singles(tensor.numpy())
 
 
 class _Gate(nn.Module):
@@ -138,11 +153,9 @@ class _Gate(nn.Module):
         above = above + glu(gates)
         return above, self.across(above)
 
-    def horizontal(self, told: Tensor, beside: Tensor, left: Tensor | None) -> Tensor:
+    def horizontal(self, told: Tensor, beside: Tensor, left: Tensor) -> Tensor:
         """All are matrices with a pixel in each row."""
-        gates = torch.addmm(told, beside, self.here)
-        if left is not None:
-            gates = gates.addmm_(left, self.left)
+        gates = torch.addmm(told, beside, self.here).addmm_(left, self.left)
         return torch.addmm(beside, glu(gates), self.back)
 
 
@@ -169,33 +182,32 @@ class Gated(Raster):
             beside = gate.horizontal(*flat).view(above.shape)
         return beside
 
-    def _cached(self, context: Tensor) -> RowStarter:
+    def _cached(self, context: Tensor) -> RowDrawer:
         earlier: list[list[Tensor]] = [[] for _ in self._gates]
+        by_gate = [(gate.here.T, gate.left.T, gate.back.T) for gate in self._gates]
+        weights = (_array(torch.stack(own)) for own in zip(*by_gate, strict=True))
+        ends, gates = (
+            self._ends(),
+            Gates._make((*weights, np.array([own.gap for own in self._gates]))),
+        )
 
-        def start_row(above: Tensor) -> Callable[[Tensor], Tensor]:
-            layers = []
+        def draw_row(above: Tensor, row: Row) -> None:
+            first, told = above, []
             for gate, rows in zip(self._gates, earlier, strict=True):
                 rows.append(above)
                 higher = rows.pop(0) if len(rows) > gate.gap else torch.zeros_like(above)
-                gates = gate.down(torch.cat([higher, above], 1), (0, gate.gap), 1, (1, gate.gap))
-                above, told = gate.vertical(gates, above, context)
-                lefts: list[Tensor | None] = [None] * gate.gap
-                layers.append((gate.horizontal, _by_column(told), lefts, -gate.gap - 1))
+                sums = gate.down(torch.cat([higher, above], 1), (0, gate.gap), 1, (1, gate.gap))
+                above, own = gate.vertical(sums, above, context)
+                told.append(own[:, 0].transpose(0, 1))
+            starts = _array(first[:, 0].transpose(0, 1))
+            draw_gated_row(ends, gates, row, starts, _array(torch.stack(told)))
 
-            def advance(beside: Tensor) -> Tensor:
-                for horizontal, told, lefts, back in layers:
-                    lefts.append(beside)
-                    beside = horizontal(next(told), beside, lefts[back])
-                return beside
-
-            return advance
-
-        return start_row
+        return draw_row
 
 
 def _memory(n_in: int, width: int, rng: np.random.Generator, both_ways: bool = False) -> nn.LSTM:
     memory = nn.LSTM(n_in, width, batch_first=True, bidirectional=both_ways, device="meta")
-    memory.to_empty(device="cpu").requires_grad_(False)
+    memory.to_empty(device="cpu").float().requires_grad_(False)
     for name, weights in memory.named_parameters():
         weights.copy_(random_weights(rng, n_in**-0.5 * ("weight" in name), *weights.shape).detach())
         if "bias_hh" in name:
@@ -225,29 +237,16 @@ class Recurrent(Raster):
         beside = beside + self.down(columns.flatten(0, 1))[0].reshape(columns.shape).transpose(1, 2)
         return beside + self.along(beside.flatten(0, 1))[0].reshape(beside.shape)
 
-    def _cached(self, context: Tensor) -> RowStarter:
-        width = self.layout.widths[0]
-        down = _stepper(self.down, context.new_zeros(len(context) * self.form.width, width))
+    def _cached(self, context: Tensor) -> RowDrawer:
+        zeros = context.new_zeros(len(context) * self.form.width, self.layout.widths[0])
+        state, ends, down = (zeros, zeros), self._ends(), list(self.down.parameters())
+        from_inputs, from_state, bias, other_bias = self.along.parameters()
+        along = Memory(_array(from_inputs), _array(from_state), _array(bias + other_bias))
 
-        def start_row(above: Tensor) -> Callable[[Tensor], Tensor]:
-            told = _by_column(down(self._spread(above, context).flatten(0, 2)).view(above.shape))
-            along = _stepper(self.along, context.new_zeros(len(context), width))
+        def draw_row(above: Tensor, row: Row) -> None:
+            nonlocal state
+            state = torch.lstm_cell(self._spread(above, context).flatten(0, 2), state, *down)
+            starts = (above + state[0].view(above.shape))[:, 0].transpose(0, 1)
+            draw_recurrent_row(ends, along, row, _array(starts))
 
-            def advance(beside: Tensor) -> Tensor:
-                beside = beside + next(told)
-                return beside + along(beside)
-
-            return advance
-
-        return start_row
-
-
-def _stepper(memory: nn.LSTM, zeros: Tensor) -> Callable[[Tensor], Tensor]:
-    state, weights = (zeros, zeros), list(memory.parameters())
-
-    def step(inputs: Tensor) -> Tensor:
-        nonlocal state
-        state = torch.lstm_cell(inputs, state, *weights)
-        return state[0]
-
-    return step
+        return draw_row
