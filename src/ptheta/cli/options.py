@@ -11,6 +11,7 @@ import typer
 import ptheta
 from ptheta.api.jobs.refusing import refuse_table
 from ptheta.cli.process import Command
+from ptheta.core.atomic import check_writable, refuse_inside
 from ptheta.core.errors import SettingError
 
 if TYPE_CHECKING:
@@ -99,8 +100,6 @@ AsSequences = Annotated[
 
 
 def check_target(output: str | None, *sources: str | None) -> None:
-    from ptheta.core.atomic import check_writable
-
     if output and output != "-":
         check_writable(output)
         _refuse_replacing(output, sources)
@@ -128,16 +127,6 @@ def check_image_target(output: str, *sources: str | None) -> None:
     check_destination(output)
     _refuse_replacing(output, sources)
     refuse_inside(output, *sources)
-
-
-def refuse_inside(output: str, *sources: str | None) -> None:
-    for source in filter(None, sources):
-        if (
-            output != "-"
-            and Path(source).is_dir()
-            and Path(output).resolve().is_relative_to(Path(source).resolve())
-        ):
-            raise SettingError(f"Inside {source}, the output would become data. Put it elsewhere.")
 
 
 def say_saved(output: str) -> None:

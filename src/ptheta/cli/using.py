@@ -22,10 +22,10 @@ from ptheta.cli.options import (
     check_target,
     opened,
     opens_images,
-    refuse_inside,
     say_saved,
 )
 from ptheta.cli.process import connect
+from ptheta.core.atomic import check_writable, refuse_inside
 from ptheta.core.errors import SettingError
 
 _MOST_STATES_SHOWN = 30
@@ -413,7 +413,6 @@ def _opened(model_file: str, data: str | None, output: str, *kinds: str) -> tupl
 
 
 def _check_output(output: str, kind: str, *sources: str | None) -> None:
-    from ptheta.core.atomic import check_writable
     from ptheta.data.sequences.files import text_format
     from ptheta.data.writing import check_output
 
