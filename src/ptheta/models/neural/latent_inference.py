@@ -27,7 +27,7 @@ from ptheta.models.neural.packing import pack, unpack
 _DRAWS_FOR_A_SAMPLE = 32
 _DRAWS_FOR_A_CONDITIONAL = 256
 _LEAST_PROPOSALS = 4096
-_BLOCK_CELLS = 2**20
+_BLOCK_CELLS = 2**19
 
 
 def _block_rows(heads: Heads, n_draws: int) -> int:
