@@ -106,9 +106,6 @@ class Chain:
         rows[0, :k], rows[1 : k + 1, :k] = _log(self.start), _log(self.transitions)
         return rows[0], rows[1:], _log(self.transitions.T)
 
-    def _by_step(self, n_steps: int, is_wanted: bool = True) -> Floats:
-        return np.empty((n_steps * self.n_states + WIDTH) * is_wanted)
-
     def _tabulated(
         self, emitted: Emitted, as_logs: bool
     ) -> tuple[Tabulated, tuple[Floats, Floats, Floats]]:
@@ -125,7 +122,10 @@ class Chain:
     def forward(self, emitted: Emitted, closing: Floats, n_kept: int = 2) -> Forward:
         """`n_kept` is 0 for scores alone, 1 to filter, and 2 to smooth."""
         n, scores = len(closing), np.empty(padded(len(closing)))
-        kept = self._by_step(n, n_kept > 0), self._by_step(n, n_kept > 1)
+        # In one piece, since the allocator would hand two back to the system after every pass.
+        size = n * self.n_states + WIDTH
+        memory = np.empty(n_kept * size)
+        kept: tuple[Floats, Floats] = memory[:size], memory[size:]
         given, scratch = self._tabulated(emitted, as_logs=False)
         start, _, transitions, _, has_zeros = self._tables
         if scaled.forward(*given, closing, start, transitions, has_zeros, *scratch, *kept, scores):
@@ -192,7 +192,7 @@ class Chain:
             closing,
             *self._log_tables,
             *scratch,
-            self._by_step(n, k > WIDTH),
+            np.empty((n * k + WIDTH) * (k > WIDTH)),
             np.empty((n * (k <= WIDTH), k), np.uint8),
             path,
         )
