@@ -48,14 +48,14 @@ def test_the_inverse_of_a_warp_is_its_formula(low, high):
     assert np.isnan(warp.inverse(np.array([np.nan]))).all()
 
 
-@given(seeds, st.integers(30, 400))
-def test_all_columns_at_once_are_each_on_its_own(seed, n):
+@given(seeds, st.integers(30, 400), st.sampled_from(["linear", "quantile"]))
+def test_all_columns_at_once_are_each_on_its_own(seed, n, shape):
     rng = np.random.default_rng(seed)
     reals = rng.normal(size=(3, n))
     rows = np.column_stack([reals[0], np.exp(reals[1]).round(2), np.maximum(reals[2], 0)])
     rows[rng.random(rows.shape) < 0.1] = np.nan
     schema, values = infer_schema(Table(rows), None, None)
-    encoding = Encoding.fit(schema, values, None, ["quantile"])["quantile"]
+    encoding = Encoding.fit(schema, values, None, [shape])[shape]
     cells, offset = encoding.cells(values), np.zeros(n)
     for j, warp in encoding.warps.items():
         scale, slot = encoding.scale(j), encoding.slots[j].numbers

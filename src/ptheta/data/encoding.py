@@ -18,7 +18,7 @@ from ptheta.core.errors import ConditionError
 from ptheta.core.records import stored
 from ptheta.data.columns import Column, Levels, Numbers
 from ptheta.data.conditions import Allowed
-from ptheta.data.encoding_kernel import Plan, encode
+from ptheta.data.encoding_kernel import CODES, NUMBERS, STRAIGHT, Plan, encode
 from ptheta.data.scale import GAP, Scale
 from ptheta.data.schema import Schema, Values
 from ptheta.data.tally import Tally
@@ -189,8 +189,8 @@ class Encoding:
         ]
         ends = itertools.accumulate(len(scale.marks) for scale in scales)
         places = [
-            (*(-1 if at is None else at for at in slots), end - scale.body, end, scale is _NO_SCALE)
-            for slots, scale, end in zip(self.slots, scales, ends, strict=True)
+            (*(-1 if at is None else at for at in slots), end - scale.body, end, self._kind(j))
+            for j, (slots, scale, end) in enumerate(zip(self.slots, scales, ends, strict=True))
         ]
         return Plan(
             np.array(facts, float).reshape(-1, 8),
@@ -198,6 +198,12 @@ class Encoding:
             np.concatenate([_NO_SCALE.marks, *(scale.marks for scale in scales)]),
             *WarpTables.stacked([warp.tables for _, warp in sorted(self.warps.items())]),
         )
+
+    def _kind(self, j: int) -> int:
+        if not isinstance(self.schema.columns[j], Numbers):
+            return CODES
+        is_straight = j in self.warps and self.warps[j].is_affine and self.scale(j).is_plain
+        return STRAIGHT if is_straight and not self.scale(j).step else NUMBERS
 
     def unknown(self, n_rows: int) -> Cells:
         lower = np.full((n_rows, len(self.warps)), -np.inf)

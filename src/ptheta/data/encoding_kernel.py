@@ -12,6 +12,9 @@ from ptheta.core.lanes import WIDTH, at_least, at_most, fill, load, store
 from ptheta.data.scale_kernel import GAP, locate
 from ptheta.data.warp_kernel import FARTHEST, TILE_ROWS, warp_tile
 
+# Kinds of column. A straight one is any real number, and its warp only shifts and scales it.
+NUMBERS, CODES, STRAIGHT = range(3)
+
 _WIDEST_JITTER = math.exp(2)
 _ROOT_TWELVE = math.sqrt(12)
 # Rows of the tile. The first three are those that `locate` and `warp_tile` work in.
@@ -22,8 +25,8 @@ class Plan(NamedTuple):
     """An encoding as arrays, with a row for each column in `facts` and `places`.
 
     `facts` holds a scale's own, its grain, and the log probability of an unseen level. `places`
-    holds the three slots (-1 for none), the span of its heaps in `marks`, and whether the values
-    are codes already. `ends` and `pieces` are the warps, by slot.
+    holds the three slots (-1 for none), the span of its heaps in `marks`, and its kind.
+    `ends` and `pieces` are the warps, by slot.
     """
 
     facts: Floats
@@ -99,7 +102,17 @@ def encode(
         stop = min(start + TILE_ROWS, len(offset))
         for j in range(len(values)):
             own, code_slot, slot, count_slot = facts[j], places[j, 0], places[j, 1], places[j, 2]
-            if places[j, 5]:
+            if places[j, 5] == STRAIGHT:
+                origin, rate, piece = ends[slot, 4], 1 / ends[slot, 5], pieces[slot, :, 0]
+                knot, base, slope, log_slope = piece[0], piece[1], piece[2], piece[3]
+                for row in range(np.uint64(start), np.uint64(stop)):
+                    image = base + slope * ((values[j, row] - origin) * rate - knot)
+                    is_gap, image = np.isnan(image), min(max(image, -FARTHEST), FARTHEST)
+                    first[row, np.uint64(slot)] = unknown[0] if is_gap else image
+                    second[row, np.uint64(slot)] = unknown[1] if is_gap or as_points else image
+                    offset[row] += 0.0 if is_gap else log_slope
+                continue
+            if places[j, 5] == CODES:
                 for row in range(start, stop):
                     offset[row] += own[7] if values[j, row] < 0 else 0.0
                     if code_slot >= 0:
