@@ -33,7 +33,7 @@ check-package:
 check-lowest: .venv-lowest/installed
 	NUMBA_CACHE_DIR=.venv-lowest/kernels .venv-lowest/bin/pytest $(TESTS)
 
-# make check-newest PYTHON=python3.14
+# make check-newest PYTHON=python3.15 EXTRAS=dask TESTS=tests/mixtures
 check-newest: .venv-newest/installed
 	NUMBA_CACHE_DIR=.venv-newest/kernels .venv-newest/bin/pytest $(TESTS)
 
@@ -55,13 +55,13 @@ clean:
 	$(PYTHON) -m venv --clear $(@D)
 	$(@D)/bin/pip install --quiet --no-compile --constraint constraints.txt uv torch
 	$(@D)/bin/uv pip install --quiet --python $(@D) --resolution lowest-direct --editable ".[$(EXTRAS)]"
-	$(@D)/bin/uv pip install --quiet --python $(@D) --editable ".[dev]"
+	$(@D)/bin/uv pip install --quiet --python $(@D) --editable ".[test]"
 	touch $@
 
 .venv-newest/installed: pyproject.toml
 	$(PYTHON) -m venv --clear $(@D)
 	$(@D)/bin/pip install --quiet uv
-	$(@D)/bin/uv pip install --quiet --python $(@D) --editable ".[$(EXTRAS),dev]"
+	$(@D)/bin/uv pip install --quiet --python $(@D) --editable ".[$(EXTRAS),test]"
 	touch $@
 
 # mostlyai-engine declares GPU and language-model packages that its tabular model does not use.

@@ -3,6 +3,7 @@
 import multiprocessing
 import pickle
 import sys
+import warnings
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import cache, partial
 from operator import methodcaller
@@ -13,6 +14,7 @@ import pytest
 from helpers import measurements, people, visits
 from pictures import lamps
 from sklearn.base import clone
+from sklearn.exceptions import ConvergenceWarning
 
 import ptheta
 from ptheta.core.progress import is_muted, muted
@@ -77,6 +79,7 @@ def test_threads_fit_at_once_and_share_a_model(threads, name):
     shared = pickle.loads(pickle.dumps(model))
     models = [*threads.map(fitted, [name] * 3), *[shared] * 3]
     assert all(own == expected for own in threads.map(partial(outcome, name=name), models))
+    assert ConvergenceWarning not in [category for _, _, category, *_ in warnings.filters]
 
 
 @pytest.mark.filterwarnings("ignore:.*multi-threaded.*fork:DeprecationWarning")

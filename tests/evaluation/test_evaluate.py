@@ -4,9 +4,10 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from helpers import fitted, measurements, people
+from helpers import fitted, measurements, people, visits
 
 import ptheta
+from ptheta.report.html import render
 
 
 def anonymous(n=1000, seed=0):
@@ -138,6 +139,16 @@ def test_users_text_stays_text_and_the_page_needs_nothing_else(tmp_path):
     ):
         assert shown.tags and not shown.tags & {"script", "img", "link"}
     assert name in Page(board.best._repr_mimebundle_()["text/html"]).text
+
+
+def test_the_names_of_states_and_series_stay_text():
+    name, state = "<script>pulse</script>", '"><img src=x onerror=1>'
+    rows = visits(6)[["who", "pulse", "mood"]].dropna().rename(columns={"pulse": name})
+    steps = ptheta.Sequences(rows.replace({"low": state}), by="who")
+    model = ptheta.HMM().fit(steps, "mood")
+    page = Page(render(ptheta.evaluate(steps, model, show_data=True, random_state=0).report))
+    assert name in page.text and state in page.text
+    assert not page.tags & {"script", "img"} and "onerror" not in page.attributes
 
 
 def test_the_report_numbers_the_odd_rows_and_shows_them_only_if_asked(tmp_path):
