@@ -397,6 +397,14 @@ def against_restarts(
             target="no worse",
             met=ours >= chosen - 1e-4,
         )
+        if training.dtype.kind == "f":
+            ours = model.set_params(widening="auto").fit(training).score_samples(tests).sum()
+            yield Row(
+                'the same with widening="auto"',
+                f"{ours / n_steps:.4f}, {model.widening_:.0f} times wider",
+                target="no worse",
+                met=ours / n_steps >= chosen - 1e-4,
+            )
 
 
 def hidden_states(data: Path | None) -> Iterator[Row]:

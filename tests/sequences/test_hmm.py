@@ -323,14 +323,14 @@ def regimes(seed, drift):
     return 12 * is_high[:, None] * [1, -1] + noise[0] + drift * noise[1].cumsum(axis=0)
 
 
-def test_states_that_drift_are_widened_and_predict_later_steps_better(caplog):
+def test_states_that_drift_are_widened_and_predict_later_steps_better():
     gains = []
     for seed in range(4):
         past, future = np.split(regimes(seed, drift=0.3), [1000])
         model, tight = (HMM(4, widening=own, random_state=0).fit(past) for own in ("auto", 1))
         np.testing.assert_allclose(model.covariances_, model.widening_ * tight.covariances_)
         gains.append((model.score(future) - tight.score(future)) / len(future))
-    assert np.mean(gains) > 0.5 and "widening=1" in caplog.text
+    assert np.mean(gains) > 0.5 and HMM(4, random_state=0).fit(past).widening_ == 1
     model, tight = (HMM(2, widening=own, random_state=0).fit(past) for own in (3, 1))
     np.testing.assert_allclose(
         model.partial_fit(future).covariances_, 3 * tight.partial_fit(future).covariances_
@@ -340,6 +340,7 @@ def test_states_that_drift_are_widened_and_predict_later_steps_better(caplog):
 def test_states_that_stay_put_are_not_widened():
     late = np.r_[regimes(0, drift=0), np.random.default_rng(0).normal(40, 1, (200, 2))]
     late[::7, 0] = np.nan
-    assert HMM(3, random_state=0).fit(late).widening_ == 1
+    assert HMM(3, widening="auto", random_state=0).fit(late).widening_ == 1
     # Many sequences come in no order.
-    assert HMM(2, random_state=0).fit(np.split(regimes(0, drift=0.3), 15)).widening_ == 1
+    many = np.split(regimes(0, drift=0.3), 15)
+    assert HMM(2, widening="auto", random_state=0).fit(many).widening_ == 1

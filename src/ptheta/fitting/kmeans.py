@@ -99,11 +99,11 @@ def lloyd(assign: Callable[[Floats], list[Assignment]], centres: Floats, most_st
     previous: Ints | int = -1
     for _ in range(most_steps):
         blocks, sums, weights = zip(*assign(centres), strict=True)
-        labels, totals = np.concatenate(blocks), sum(weights)[:, None]
+        labels, totals = np.concatenate(blocks), np.sum(weights, axis=0)[:, None]
         if np.count_nonzero(labels != previous) <= len(labels) // 200:
             break
         previous = labels
-        centres = np.divide(sum(sums), totals, out=centres.copy(), where=totals > 0)
+        centres = np.divide(np.sum(sums, axis=0), totals, out=centres.copy(), where=totals > 0)
     return centres
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from ptheta.core import settings
 from ptheta.core.arrays import Floats
 from ptheta.core.errors import DataError, SettingError
-from ptheta.core.progress import task, tell
+from ptheta.core.progress import task
 from ptheta.data.encoding import Encoding, Points, has_warp
 from ptheta.data.schema import Schema
 from ptheta.data.sequences.forms import NAMED
@@ -178,21 +178,9 @@ class Job:
         return run, offset
 
     def widening(self, hidden: Hidden) -> float:
-        """It is chosen only where the user left the whole fit to the defaults."""
-        search = self.search
-        if not hidden.emissions.bank.numbers or "emissions" in search.rules.fixed:
+        if not hidden.emissions.bank.numbers or "emissions" in self.search.rules.fixed:
             return 1.0
-        if self._widening is not None:
-            return self._widening
-        is_steered = self._chain or self._emissions or self.known or not search.tol
-        if is_steered or search.family.prior.ridge is not None:
-            return 1.0
-        if (factor := drift.widening(search, self._observed, hidden)) > 1:
-            tell(
-                f"The states drift, so their covariances are widened {factor:.2g} times to predict "
-                "later steps. widening=1 keeps those of the training steps."
-            )
-        return factor
+        return self._widening or drift.widening(self.search, self._observed, hidden)
 
 
 def _amount_or_auto(name: str, value: Any) -> float | None:

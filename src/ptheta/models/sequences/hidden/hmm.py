@@ -95,7 +95,7 @@ class HMM(SequenceModel):
         covariance_type: str = "full",
         reg_covar: float | str = "auto",
         smoothing: float = 1.0,
-        widening: float | str = "auto",
+        widening: float | str = 1.0,
         start: Any = None,
         transitions: Any = None,
         emissions: Any = None,
