@@ -85,7 +85,7 @@ class Cloud:
     def assigned(self, centres: Floats) -> Assignment:
         labels, sums = self.labels(centres), np.zeros_like(centres)
         add_by_label(self.points, self.weights, labels, sums)
-        return labels, sums, np.bincount(labels, self.weights, len(centres))
+        return labels, sums, np.bincount(labels, self.weights, len(centres)).astype(float)
 
     def kmeans(self, k: int, rng: np.random.Generator) -> Floats:
         return self.settled(self.swapped(self.seeds(k, rng), rng))
