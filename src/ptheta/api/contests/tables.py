@@ -50,8 +50,8 @@ def rank_models(
     if not is_thorough:
         contest.leave_out(lambda model: True, "compare tries it")
     elif models is None and target is not None:
-        # Most of a Boltzmann machine's time goes to a likelihood that a label does not need.
-        contest.leave_out(lambda model: model.abilities.likelihood == "estimate", "name it to try")
+        # These can give a label's probability only by sampling, which is slow.
+        contest.leave_out(lambda model: model.abilities.likelihood != "exact", "name it to try")
     if (n_rows := len(contest.goal.judged_rows)) >= _LEAST_ROWS:
         return contest.leaderboard(contest.run(not is_thorough), with_baseline=is_thorough)
     if is_thorough:
