@@ -33,10 +33,11 @@ def header_line(names: Sequence[str], separator: str) -> bytes:
     if is_data(names := cells.to_pylist()):
         # Quotes show that these numbers are names.
         return separator.join(f'"{name}"' for name in names).encode() + b"\n"
-    return separator.join(_quoted(cells).to_pylist()).encode() + b"\n"
+    return separator.join(quoted(cells).to_pylist()).encode() + b"\n"
 
 
-def _quoted(text: pa.Array) -> pa.Array:
+def quoted(text: pa.Array) -> pa.Array:
+    """Only the cells that must be."""
     special = pc.match_substring_regex(text, f'["\r\n\ufeff{_SEPARATORS}{_NO_SEPARATOR}]')
     if not special.true_count:
         return text
@@ -44,11 +45,8 @@ def _quoted(text: pa.Array) -> pa.Array:
     return pc.if_else(special, pc.binary_join_element_wise('"', doubled, '"', ""), text)
 
 
-def lines(columns: Sequence[pa.Array], are_text: Sequence[bool], separator: str) -> pa.Buffer:
-    """Rows of cells as a file's bytes, quoted only where they must be."""
-    cells = [
-        _quoted(own) if is_text else own for own, is_text in zip(columns, are_text, strict=True)
-    ]
+def lines(cells: Sequence[pa.Array], separator: str) -> pa.Buffer:
+    """Columns that are `quoted` already, as a file's bytes."""
     rows = pc.binary_join_element_wise(*cells, separator, null_handling="replace")
     # Quotes show that a row of gaps is a row, and not what a spreadsheet left behind.
     bare = separator * (len(cells) - 1)

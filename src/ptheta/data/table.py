@@ -14,9 +14,11 @@ import scipy.sparse
 
 from ptheta.core.arrays import Array
 from ptheta.core.errors import DataError, first_line
+from ptheta.core.threads import row_slices
 from ptheta.data import storage
 from ptheta.data.storage import Name, Raw, Storage, as_arrow
 
+_BLOCK_CELLS = 2**15
 _POLARS_NUMBERS = {
     "Float32",
     "Float64",
@@ -204,8 +206,10 @@ def assemble(
     if container == "numpy":
         vectors = [_vector(raw, held) for raw, held in pairs]
         array = np.empty((len(vectors[0]), len(vectors)), _common_type(vectors))
-        for position, vector in enumerate(vectors):
-            array[:, position] = vector
+        # A block of rows stays in the cache while each column is written into it.
+        for rows in row_slices(len(array), max(512, _BLOCK_CELLS // len(vectors))):
+            for position, vector in enumerate(vectors):
+                array[rows, position] = vector[rows]
         return array
     if container == "pandas":
         cells = {name: held.to_pandas(raw) for name, (raw, held) in zip(names, pairs, strict=True)}

@@ -47,9 +47,11 @@ class Tally(NamedTuple):
         """Exact, unless the values are very many. Then it is of a sample, and of both extremes."""
         if len(values) <= 2 * _TALLY_ROWS:
             return cls._exact(values, weights)
-        rows = np.random.default_rng(0).integers(len(values), size=_TALLY_ROWS)
+        values, is_drawn = np.ascontiguousarray(values), np.zeros(len(values), bool)
+        is_drawn[np.random.default_rng(0).integers(len(values), size=_TALLY_ROWS)] = True
         ends = np.fmin.reduce(values), np.fmax.reduce(values)
-        rows = np.unique(np.r_[rows, [(values == end).argmax() for end in ends]])
+        is_drawn[[(values == end).argmax() for end in ends]] = True
+        (rows,) = is_drawn.nonzero()
         sample = cls._exact(values[rows], None if weights is None else weights[rows])
         if len(sample.values) > _TALLY_ROWS / 8:
             return sample

@@ -14,7 +14,7 @@ from ptheta.core.arrays import Array
 from ptheta.core.atomic import PathLike, check_writable, refuse_inside, replacing
 from ptheta.core.errors import DataError, FileError, first_line
 from ptheta.core.progress import task
-from ptheta.core.threads import row_slices
+from ptheta.core.threads import map_items, row_slices
 from ptheta.data import delimited
 from ptheta.data.escaping import escaped
 from ptheta.data.formats import format_of
@@ -25,6 +25,7 @@ from ptheta.data.table import Table, with_named_index
 from ptheta.data.text import is_text, plain_text
 
 _ROWS_AT_ONCE = 50_000
+_FEW_ROWS = 2000
 
 
 def check_output(path: PathLike) -> str:
@@ -133,30 +134,21 @@ def _text_blocks(
     kind: str, names: list[str], columns: list[pa.Array], marks_gap_words: bool
 ) -> Iterator[tuple[int, bytes | pa.Buffer]]:
     separator = "\t" if kind == "tsv" else ","
-    are_text = [is_text(column.type) for column in columns]
-    if kind == "jsonl":
-        cells = [
-            plain_text(column) if pa.types.is_temporal(column.type) else column
-            for column in columns
-        ]
-    else:
-        cells = [
-            escaped(plain_text(column), marks_gap_words)
-            if is_text(column.type)
-            else plain_text(column)
-            for column in columns
-        ]
+
+    def spelt(column: pa.Array) -> pa.Array:
+        if kind == "jsonl":
+            return plain_text(column) if pa.types.is_temporal(column.type) else column
+        text = plain_text(column)
+        return delimited.quoted(escaped(text, marks_gap_words)) if is_text(column.type) else text
+
+    cells = map_items(spelt, columns, None if len(columns[0]) > _FEW_ROWS else 1)
+    if kind != "jsonl":
         yield 0, delimited.header_line(names, separator)
     for rows in row_slices(len(columns[0]), _ROWS_AT_ONCE):
         block = [column[rows] for column in cells]
         if kind == "jsonl":
             records = pa.table(block, names=names).to_pylist()
-            yield (
-                len(records),
-                "".join(
-                    json.dumps(record, ensure_ascii=False, default=float) + "\n"
-                    for record in records
-                ).encode(),
-            )
+            lines = (json.dumps(own, ensure_ascii=False, default=float) + "\n" for own in records)
+            yield len(records), "".join(lines).encode()
         else:
-            yield len(block[0]), delimited.lines(block, are_text, separator)
+            yield len(block[0]), delimited.lines(block, separator)

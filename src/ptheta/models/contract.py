@@ -235,7 +235,7 @@ class Model(BaseEstimator, ABC):
         facts = [f"{name}={value}" for name, value in self._chosen_arguments().items()]
         facts += [
             self._extent(),
-            f"{self.n_parameters_:,} parameters",
+            f"{self.n_parameters_:,} parameter{'s' * (self.n_parameters_ != 1)}",
             f"{self.likelihood_kind_ or 'no'} likelihood",
         ]
         return f"{type(self).__name__}: {', '.join(facts)}"

@@ -247,5 +247,7 @@ class AODE(Classifier):
 def _posterior(log_terms: Floats) -> Floats:
     largest = log_terms.max(axis=1, keepdims=True)
     require_possible(largest)
-    shares = np.exp(log_terms - largest)
-    return shares / shares.sum(axis=1, keepdims=True)
+    # Most terms are impossible, and exp is slow for minus infinity.
+    shares = np.exp(log_terms - largest, where=log_terms > -np.inf, out=np.zeros(log_terms.shape))
+    shares /= shares.sum(axis=1, keepdims=True)
+    return shares
