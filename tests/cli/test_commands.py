@@ -378,14 +378,14 @@ def test_a_wrong_option_is_one_line(shell):
     "command", [["sample", "model", "-n", "5000"], ["fit", "people.csv", "--model", "independent"]]
 )
 def test_a_write_that_runs_out_of_room_keeps_the_old_file(folder, tmp_path, command):
-    target = tmp_path / "out.csv"
+    target = tmp_path / ("out.csv" if command[0] == "sample" else "out.ptheta")
     target.write_text("old")
 
     def little_room():
         resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))
 
     subprocess.run(
-        [*PTHETA, *command, "-o", tmp_path / "warm.csv"],
+        [*PTHETA, *command, "-o", target.with_stem("warm")],
         cwd=folder,
         check=True,
         capture_output=True,

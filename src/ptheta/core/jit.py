@@ -55,3 +55,9 @@ def helper(function: Function) -> Function:
     """Compile a function that only kernels call."""
     options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "forceinline": True}
     return cast(Function, numba.njit(**options, **_OPTIONS)(function))
+
+
+@helper
+def zero() -> int:
+    """For a count that is passed on. From a literal 0, Numba compiles each callee twice."""
+    return len(range(0))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ptheta.core.arrays import Floats, Ints
-from ptheta.core.jit import helper, kernel
+from ptheta.core.jit import helper, kernel, zero
 from ptheta.core.lane_math import exp, log
 from ptheta.core.lanes import WIDTH, at_least, at_most, fill, load, store
 from ptheta.data.scale_kernel import GAP, locate
@@ -41,7 +41,7 @@ def _warp_cells(
     ends: Floats, pieces: Floats, is_grid: bool, as_points: bool, count: int, tile: Floats
 ) -> None:
     """Leaves the two ends of each cell, or of its middle half; then the image of its middle."""
-    reach, n_pieces = 0.25 if as_points else 0.5, 0
+    reach, n_pieces = 0.25 if as_points else 0.5, zero()
     for start in pieces[0]:
         n_pieces += start < np.inf
     for turn in range(0 if is_grid else 2, 2 if is_grid and not as_points else 3):
@@ -120,7 +120,7 @@ def encode(
                 continue
             scale = own[0], own[1], own[2], own[3], own[4], own[5]
             heaps, is_grid = marks[places[j, 3] : places[j, 4]], own[3] > 0
-            log_step, count = math.log(own[3]) if is_grid else 0.0, 0
+            log_step, count = math.log(own[3]) if is_grid else 0.0, zero()
             given, added = values[j, start:stop], offset[start:stop]
             for at in range(len(given)):
                 tile[0, at] = given[at]

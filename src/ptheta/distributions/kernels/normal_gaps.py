@@ -8,7 +8,7 @@ as the following rows have the same gaps.
 import numpy as np
 
 from ptheta.core.arrays import Floats, Ints
-from ptheta.core.jit import helper, kernel
+from ptheta.core.jit import helper, kernel, zero
 from ptheta.core.lane_math import LOG_TWO_PI, log
 from ptheta.core.lanes import WIDTH, Lanes, accumulate, all_of, at_most, fill, load, sqrt, store
 from ptheta.distributions.kernels.normal_dense import FARTHEST
@@ -114,7 +114,7 @@ def add_marginal_log_density(
     offsets, pull, factor = scratch[0], scratch[1], scratch[2:]
     for group in range(len(means)):
         mean, precision = means[group], precisions[group]
-        n_gaps, log_peak = 0, fill(0.0)
+        n_gaps, log_peak = zero(), fill(0.0)
         for row in range(n_rows):
             if not _has_gaps_of(rows, row, row - 1):
                 n_gaps, lost = _factorise(rows, row, precision, order, factor)
@@ -168,7 +168,7 @@ def add_expected_moments(
     offsets, pull, factor = scratch[0], scratch[1], scratch[2:]
     for group in range(len(means)):
         mean, precision, sums = means[group], precisions[group], moments[group]
-        n_gaps, factored_row, run_share = 0, -1, fill(0.0)
+        n_gaps, factored_row, run_share = zero(), zero() - 1, fill(0.0)
         for row in range(n_rows + 1):
             share = fill(0.0)
             if row < n_rows:
