@@ -16,7 +16,7 @@ from ptheta.core.progress import muted
 from ptheta.core.threads import map_items
 from ptheta.data.escaping import escaped
 from ptheta.data.inference import MOST_COLUMNS
-from ptheta.data.sheet import PROBE_ROWS, Sheet, find_header, find_names, has_cells, is_data
+from ptheta.data.sheet import PROBE_ROWS, Sheet, find_header, find_names, has_cells, may_be_data
 
 _SEPARATORS = ",;\t|"
 _NO_SEPARATOR = "\x1f"
@@ -30,9 +30,10 @@ _QUOTED = r'"(?:[^"]++|"")*+"'
 
 def header_line(names: Sequence[str], separator: str) -> bytes:
     cells = escaped(pa.array(names, pa.string()))
-    if is_data(names := cells.to_pylist()):
+    if may_be_data(names := cells.to_pylist()):
         # Quotes show that these numbers are names.
-        return separator.join(f'"{name}"' for name in names).encode() + b"\n"
+        doubled = (name.replace('"', '""') for name in names)
+        return separator.join(f'"{name}"' for name in doubled).encode() + b"\n"
     return separator.join(quoted(cells).to_pylist()).encode() + b"\n"
 
 
@@ -91,17 +92,22 @@ def _separator(text: str, path: object, is_tsv: bool) -> str:
     dialects = {mark: SimpleDialect(mark, '"', "") for mark in present}
     scores = ConsistencyDetector().compute_consistency_scores(sample, list(dialects.values()))
     best = max(present, key=lambda mark: scores[dialects[mark]].Q or 0)
-    if best == ",":
-        # Names such as "Size, m" above decimal commas split as evenly as the true columns do.
-        for other in present[1:]:
-            rows = [row for row in _probe(text, other)[0] if row]
-            is_even = len(rows) > 1 and len(set(map(len, rows))) == 1 and len(rows[0]) > 1
-            if is_even and not any('"' in cell for cell in rows[0]):
-                raise DataError(
-                    f"Both ',' and {other!r} could separate the cells of {path}. Take the one "
-                    "that does not out of the header, or put the cells in quotes."
-                )
+    even = [mark for mark in present if _splits_evenly(text, mark)]
+    if best not in even and len(even) == 1 and best not in sample.lstrip().partition("\n")[0]:
+        return even[0]
+    # Names such as "Size, m" above decimal commas split as evenly as the true columns do.
+    if best == "," and (others := [mark for mark in even if mark != ","]):
+        raise DataError(
+            f"Both ',' and {others[0]!r} could separate the cells of {path}. Take the one "
+            "that does not out of the header, or put the cells in quotes."
+        )
     return best
+
+
+def _splits_evenly(text: str, separator: str) -> bool:
+    rows = [row for row in _probe(text, separator)[0] if row]
+    is_even = len(rows) > 1 and len(set(map(len, rows))) == 1 and len(rows[0]) > 1
+    return is_even and not any('"' in cell for cell in rows[0])
 
 
 class Dialect(NamedTuple):

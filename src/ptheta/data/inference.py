@@ -37,6 +37,7 @@ MOST_COLUMNS = 100_000
 MOST_LEVELS = 100_000
 
 _SYNONYMS = {"datetime": "date", "time": "date"}
+_LARGEST_HALF = float(np.finfo(np.float16).max)
 _PLAIN_SCALE = Scale()
 # Text that spells no more numbers than this is taken for codes.
 _MOST_TEXT_CODES = 20
@@ -283,6 +284,8 @@ def _limits(tally: Tally, held: Storage, clock: str | None) -> tuple[float, floa
     ):
         limits = np.iinfo(held.numpy_type)
         return max(lowest, limits.min), min(highest, limits.max)
+    if held.numpy_type == np.float16:
+        return max(lowest, -_LARGEST_HALF), min(highest, _LARGEST_HALF)
     return lowest, highest
 
 
@@ -325,7 +328,7 @@ def levels_column(
     if declared is None and len(found):
         if reason := privacy.why_levels_identify(name, found, rows):
             return _identifier(name, found, held, reason)
-        rare = privacy.rare_levels(found, rows) if is_text(found.type) else rare
+        rare = privacy.rare_levels(name, found, rows) if is_text(found.type) else rare
     if (n_kept := len(found) - np.count_nonzero(rare)) > MOST_LEVELS:
         raise DataError(
             f"Column {name!r} has {n_kept:,} levels; the most is {MOST_LEVELS:,}. Group them, or "

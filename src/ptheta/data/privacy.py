@@ -24,7 +24,10 @@ _PATTERNS = {
     "e-mail addresses": r"[^@\s]@[^@\s]+\.[^\s\d[:punct:]]{2}",
     "unique codes": r"(?i)^[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}",
     "network addresses": r"^\d{1,3}(\.\d{1,3}){3}$",
-    "phone numbers": r"^\+?(\(?\d{1,4}\)?[-. ]){1,4}\d{3,4}[-. ]?\d{4}$",
+    "phone numbers": (
+        r"^(\+?(\(?\d{1,4}\)?[-. ]){1,4}\d{3,4}[-. ]?\d{4}|\+\d([- ()]*\d){8,14}"
+        r"|\(?0\d{2,4}\)?[- ]\d{6,8}|0\d([. ]\d\d){4})$"
+    ),
     "personal numbers": r"^\d{3}-\d\d-\d{4}$",
 }
 _PEOPLE = (
@@ -59,16 +62,20 @@ def _named_as_identifier(name: Name, n_distinct: int, n_rows: int) -> bool:
     )
 
 
-def _are_sentences(levels: pa.Array) -> bool:
-    n_spaces = pc.mean(pc.count_substring(levels, " ")).as_py()
-    return n_spaces >= _SENTENCE_WORDS - 1 or pc.mean(pc.binary_length(levels)).as_py() > 48
+def _are_sentences(levels: pa.Array) -> Bools:
+    n_spaces, lengths = pc.count_substring(levels, " "), pc.binary_length(levels)
+    return (n_spaces.to_numpy() >= _SENTENCE_WORDS - 1) | (lengths.to_numpy() > 48)
+
+
+def _matches(levels: pa.Array, pattern: str) -> pa.Array:
+    return pc.match_substring_regex(pc.utf8_trim_whitespace(levels), pattern)
 
 
 def look_personal(levels: pa.Array) -> Bools:
     if not pc.any(pc.match_substring_regex(levels, r"[@\d]")).as_py():
         return np.zeros(len(levels), bool)
     pattern = "|".join(f"(?:{pattern})" for pattern in _PATTERNS.values())
-    return pc.match_substring_regex(levels, pattern).to_numpy(zero_copy_only=False)
+    return _matches(levels, pattern).to_numpy(zero_copy_only=False)
 
 
 def may_name_people(categories: pa.Array) -> bool:
@@ -80,14 +87,13 @@ def may_name_people(categories: pa.Array) -> bool:
     )
 
 
-def rare_levels(levels: pa.Array, rows: Ints) -> Bools:
-    """Text levels to forget: personal ones and, among many or among sentences, those of few
-    rows.
-    """
-    rare = look_personal(levels)
-    if len(levels) > _MANY_LEVELS or _are_sentences(levels):
-        rare = rare | (rows < RARE_ROWS)
-        rare[np.argsort(-rows, kind="stable")[_MOST_LEVELS:]] = True
+def rare_levels(name: Name, levels: pa.Array, rows: Ints) -> Bools:
+    """Text levels to forget: personal ones, and those of few rows that could tell of a person."""
+    may_tell = _are_sentences(levels)
+    if len(levels) > _MANY_LEVELS or may_tell.mean() >= 0.5 or _PERSONAL.search(_words(name)):
+        may_tell[:] = True
+    rare = look_personal(levels) | (may_tell & (rows < RARE_ROWS))
+    rare[np.argsort(-rows, kind="stable")[_MOST_LEVELS:]] = True
     return rare
 
 
@@ -98,7 +104,7 @@ def why_levels_identify(name: Name, levels: pa.Array, rows: Ints) -> str | None:
     if not (is_words or pa.types.is_integer(levels.type)):
         return None
     for what, pattern in _PATTERNS.items() if is_words and look_personal(probe).any() else ():
-        if pc.mean(pc.match_substring_regex(probe, pattern)).as_py() >= 0.5:
+        if pc.mean(_matches(probe, pattern)).as_py() >= 0.5:
             return f"it holds {what}"
     if _named_as_identifier(name, len(levels), n_rows):
         return "it is named like a key or personal detail"
@@ -106,10 +112,10 @@ def why_levels_identify(name: Name, levels: pa.Array, rows: Ints) -> str | None:
     if mostly_distinct and len(levels) < 10:
         are_full_names = is_words and pc.all(pc.match_substring_regex(probe, _FULL_NAME)).as_py()
         mostly_distinct = are_full_names and len(levels) >= RARE_ROWS
-    if mostly_distinct or (is_words and rows[rare_levels(levels, rows)].sum() > n_rows / 2):
+    if mostly_distinct or (is_words and rows[rare_levels(name, levels, rows)].sum() > n_rows / 2):
         return (
             "it holds free text"
-            if is_words and _are_sentences(probe)
+            if is_words and _are_sentences(probe).mean() >= 0.5
             else "its values hardly repeat"
         )
     return None

@@ -14,6 +14,7 @@ from ptheta.core.arrays import Floats
 from ptheta.core.errors import DataError, listed
 from ptheta.core.progress import tell
 from ptheta.data.escaping import NUMBER, cleaned
+from ptheta.data.privacy import look_personal
 from ptheta.data.text import GAP_WORDS, Spelling
 
 Columns = Sequence[pa.Array]
@@ -23,7 +24,7 @@ PROBE_ROWS = 200
 
 _EDGE_ROWS = 30
 _LEAST_ADDED_ROWS = 5
-_VALUE = re.compile(r"[-+\u2212(]?[$€£¥]?[.,]?\d[-+\d.,:/eETZ\s]*[%$€£¥)]?")
+_VALUE = re.compile(r"[-+\u2212(<>]?[$€£¥]?[.,]?\d[-+\d.,:/eETZ\s]*[%$€£¥)]?")
 _TOTAL = re.compile(r"(grand |sub-?)?totals?:?|sum:?|合计|总计", re.I)
 
 
@@ -54,15 +55,41 @@ def find_header(rows: Sequence[Sequence[str]], path: object) -> int:
 
 
 def is_data(cells: Sequence[str]) -> bool:
-    """Whether a first row is numbers. Rising whole ones, such as years or 0, 1, 2, are names."""
-    if not all(re.match(NUMBER, cell.strip()) and re.search(r"\d", cell) for cell in cells):
+    """Whether a first row is numbers and gaps. Series such as years or 0, 1, 2 are names."""
+    numbers = [cell.strip() for cell in cells if cell.strip() not in GAP_WORDS]
+    if not numbers or not all(re.match(NUMBER, own) and re.search(r"\d", own) for own in numbers):
         return False
-    whole = [int(cell) for cell in cells if re.fullmatch(r"\d{1,18}", cell.strip())]
+    if not cells[0].strip() and len(numbers) == len(cells) - 1:
+        return False  # The corner above the names of the rows.
+    whole = [int(own) for own in numbers if re.fullmatch(r"\d{1,18}", own)]
     if len(whole) < len(cells):
         return True
     steps = {later - earlier for earlier, later in itertools.pairwise(whole)}
-    is_series = whole[0] == 0 or 1800 <= whole[0] <= 2200 or (len(whole) > 3 and len(steps) == 1)
+    are_years = whole[0] >= 1800 and whole[-1] <= 2200
+    is_series = (
+        are_years or (whole[0] == 0 and steps <= {1}) or (len(whole) > 3 and len(steps) == 1)
+    )
     return not (is_series and min(steps, default=1) > 0)
+
+
+def may_be_data(names: Sequence[str]) -> bool:
+    return is_data(names) or any(_VALUE.fullmatch(name.strip()) for name in names)
+
+
+def _is_like_the_rest(first: list[str], columns: Columns) -> bool:
+    """Numbers top every column of numbers, and some text recurs below or is an address."""
+    if not may_be_data(first):
+        return False
+    has_numbers = has_telling_text = False
+    for cell, column in zip(first, columns, strict=True):
+        below = cleaned(column[1:PROBE_ROWS]).drop_null().to_pylist()
+        if below and all(map(_VALUE.fullmatch, below[:_EDGE_ROWS])):
+            if not _VALUE.fullmatch(cell.strip()):
+                return False
+            has_numbers = True
+        else:
+            has_telling_text |= cell.strip() in below or bool(look_personal(pa.array([cell]))[0])
+    return has_numbers and has_telling_text
 
 
 def _row(columns: Columns, at: int) -> list[str]:
@@ -76,8 +103,8 @@ def has_cells(column: pa.Array) -> bool:
 def find_names(sheet: Sheet, path: object) -> tuple[dict[str, int], bool]:
     """Each column's position by its name, and whether the first row gave those."""
     first = _row(sheet.columns, 0)
-    if is_data(first) and not sheet.is_header_quoted:
-        tell(f"The first row of {path} is numbers, so it is data. The columns are named 0, 1, ...")
+    if not sheet.is_header_quoted and (is_data(first) or _is_like_the_rest(first, sheet.columns)):
+        tell(f"The first row of {path} is data, so the columns are named 0, 1, ...")
         return {str(position): position for position in range(len(first))}, False
     positions, unnamed = {}, []
     for position, name in enumerate(cleaned(pa.array(first), with_gap_words=False).to_pylist()):
@@ -130,13 +157,15 @@ def refuse_totals(end: Columns, blocks: Blocks, separator: str, path: object) ->
     last = [cell.strip() for cell in _row(end, -1)]
     filled = [at for at, cell in enumerate(last) if cell not in GAP_WORDS]
     numbers = [at for at in filled if _VALUE.fullmatch(last[at])]
-    if not numbers or len(filled) > len(numbers) + 1:
+    if not numbers or len(last) == 1:
         return
     is_labelled = any(
         _TOTAL.fullmatch(last[at]) and end[at].index(end[at][-1]).as_py() == len(end[at]) - 1
         for at in filled
     )
-    if is_labelled or _holds_sums(end, blocks, numbers, separator):
+    # Beside other text, "Total" may be a name, and a sum may be chance.
+    n_signs = is_labelled + (len(filled) <= len(numbers) + 1)
+    if n_signs == 2 or (n_signs and _holds_sums(end, blocks, numbers, separator)):
         raise DataError(
             f"The last row of {path} holds totals: {listed(last[at][:40] for at in filled)}. "
             "Remove it or, if it is data, move it up."

@@ -49,7 +49,8 @@ def _grown_levels(column: Levels, raw: Raw, is_declared: bool) -> Levels:
         found, rows = cells.filter(values == UNSEEN).value_counts().flatten()
         every = pa.array([*found.to_pylist(), *column.levels])
         counts = np.r_[rows.to_numpy(), np.full(len(column.levels), len(cells) + privacy.RARE_ROWS)]
-        if len(hidden := found.filter(privacy.rare_levels(every, counts)[: len(found)])):
+        is_rare = privacy.rare_levels(column.name, every, counts)[: len(found)]
+        if len(hidden := found.filter(is_rare)):
             if not column.n_pooled:
                 tell(f"Column {column.name!r}: {len(hidden)} rare level(s) left out, for privacy.")
             values = np.where(pc.is_in(cells, hidden).to_numpy(False), np.nan, values)

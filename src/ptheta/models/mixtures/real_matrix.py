@@ -70,6 +70,11 @@ def describe_columns(matrix: Array, weights: Floats | None, names: list[Name]) -
         for slot, name in enumerate(names):
             if np.nanmax(np.abs(to_numbers(matrix[:, slot], name))) > LARGEST_NUMBER / len(matrix):
                 raise too_large_error(name)
+    for slot in np.flatnonzero(squares / counts < LARGEST_NUMBER**-2).tolist():
+        if np.nanmax(matrix[:, slot]) > np.nanmin(matrix[:, slot]):
+            raise DataError(
+                f"Column {names[slot]!r} varies by less than {1 / LARGEST_NUMBER:g}. Rescale it."
+            )
     shifts = sums / counts
     constants = {names[slot]: float(reference[slot]) for slot in np.flatnonzero(squares == 0)}
     return Summary(
