@@ -151,7 +151,7 @@ def predicted(model: SequenceModel, given: Given) -> pd.DataFrame:
                 f"state_{at}_sd": np.sqrt(covariances[:, at, at]),
             }
     elif isinstance(model, LinearModel):
-        names = [model.schema_.names[j] for j in model._predicted_columns()]
+        names = [model._names_in(sequences)[j] for j in model._predicted_columns()]
         readings = _flat(model.predict(sequences)).reshape(sequences.n_steps, -1).T
         added = {f"predicted_{name}": own for name, own in zip(names, readings, strict=True)}
     elif isinstance(model, MarkovChain):

@@ -27,7 +27,7 @@ class Form:
     """`kind` is "strings", "lists", "vectors", "matrices", "frames", or "long" for one table.
 
     `is_single` is for one sequence that came with no list around it. In strings, `gap` is the
-    letter of an unknown step.
+    letter of an unknown step. `width` counts the columns that `by` and the order were among.
     """
 
     kind: str
@@ -35,6 +35,7 @@ class Form:
     by: Name = None
     timeline: Timeline | None = None
     gap: str = ""
+    width: int = 0
 
     def pieces(self, table: Table, bounds: Ints) -> list[Any]:
         """Each sequence of a table whose rows are in order."""

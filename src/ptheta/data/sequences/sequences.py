@@ -154,7 +154,7 @@ class Sequences:
         codes, self._ids = coded.indices.to_numpy(), coded.dictionary.to_pylist()
         self._rows = codes.argsort(kind="stable") if (np.diff(codes) < 0).any() else None
         self.bounds = bounds_of(np.bincount(codes))
-        self.form = Form("long", by=self.table.names[position])
+        self.form = Form("long", by=self.table.names[position], width=len(self.table.names))
 
     def _sort(self, table: Table, position: int) -> None:
         """By a column of the steps' own table, or of one that holds their index."""
@@ -172,7 +172,7 @@ class Sequences:
             )
         self._times = times[rows].astype(float)
         timeline = Timeline.of(column, self._times, rises, is_index=table is not self.table)
-        self.form = replace(self.form, timeline=timeline)
+        self.form = replace(self.form, timeline=timeline, width=len(self.table.names))
 
     @property
     def n_steps(self) -> int:
@@ -275,6 +275,8 @@ class Sequences:
         if form.by is None and not form.timeline:
             return self
         result, names = copy.copy(self), self.table.names
+        if self.table.container == "numpy" and len(names) != form.width:
+            return self  # Its columns have only positions, and those are not the fitted ones.
         if self.form.is_single and form.by is not None and match_name(form.by, names) is not None:
             result._group(form.by)
         elif self.form.is_single and form.by is not None and self.form.kind in NAMED:

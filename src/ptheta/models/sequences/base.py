@@ -2,6 +2,7 @@
 
 import copy
 from abc import abstractmethod
+from collections.abc import Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -275,10 +276,16 @@ class SequenceModel(Model):
         past, sequences = self._read(X)
         if count * len(sequences) > MOST_STEPS / 100:
             raise SettingError("So many steps would not fit in memory. Forecast fewer.")
-        columns = {
-            self.schema_.names[j]: own for j, own in self._ahead(past, sequences, count).items()
-        }
+        names = self._names_in(sequences)
+        columns = {names[j]: own for j, own in self._ahead(past, sequences, count).items()}
         return Forecast(sequences, count, columns, self.form_.timeline)
+
+    def _names_in(self, sequences: Sequences) -> Sequence[Name]:
+        """Of the schema's columns. Those of an array are where they lie beside `by` and `order`."""
+        is_nameless = self.schema_.container == sequences.table.container == "numpy"
+        return (
+            sequences.value_positions if is_nameless and sequences.n_steps else self.schema_.names
+        )
 
     def _why_unsuited(self, schema: Schema) -> str | None:
         """Why this model should not be chosen for steps with these columns, if it should not."""

@@ -83,7 +83,7 @@ class Forecast:
             timeline, times = self._paced(timeline, past.times)
             times = timeline.after(np.repeat(times[past.bounds[1:] - 1], self._steps), ahead)
             parts.append((timeline.column.name, timeline.shown(times)))
-        parts.append(("ahead", ahead))
+        parts.append(("ahead" + "_" * ("ahead" in self._columns), ahead))
         for name, own in self._columns.items():
             parts += _described(name, own, _tails(level))
         return pd.concat([pd.Series(cells, name=name) for name, cells in parts], axis=1)

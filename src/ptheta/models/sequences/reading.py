@@ -64,7 +64,8 @@ def positions_of(
     if len(own) != width:
         raise DataError(
             f"The steps have {len(own)} column(s), but {owner} is expecting {width}. One sequence "
-            "is an array (steps, columns), and several are a list of those."
+            "is an array (steps, columns), and several are a list of those. An array with "
+            "more columns goes in Sequences(array, by=, order=), without its labels."
         )
     return own
 
