@@ -15,7 +15,7 @@ from ptheta.core.arrays import Array, Bools, Floats, Ints
 from ptheta.core.errors import ConditionError, SettingError, UnsupportedError
 from ptheta.core.optional import INSTALL_NEURAL, has_torch
 from ptheta.core.progress import tell
-from ptheta.core.settings import Seed, check_count, check_weights, generator
+from ptheta.core.settings import Seed, check_count, generator
 from ptheta.core.threads import row_slices
 from ptheta.data import conditions
 from ptheta.data.columns import Identifier, Numbers, is_learned
@@ -24,8 +24,7 @@ from ptheta.data.images.images import is_images
 from ptheta.data.inference import ColumnTypes
 from ptheta.data.masks import read_mask
 from ptheta.data.parts import files
-from ptheta.data.parts.excerpt import counted_in_all, standing_in
-from ptheta.data.parts.on_dask import is_dask, is_in_parts, parts_of, with_columns
+from ptheta.data.parts.excerpt import counted_in_all
 from ptheta.data.parts.parts import Parts
 from ptheta.data.schema import Schema, Values, find_column, joined_rows, take_rows
 from ptheta.data.storage import Name, Storage
@@ -33,6 +32,7 @@ from ptheta.data.table import Table, assemble
 from ptheta.data.text import is_text
 from ptheta.models.conditional import Conditional
 from ptheta.models.contract import Model, or_images
+from ptheta.models.training_table import levels_among, weighted_table
 
 _MOST_REDRAWS = 60
 _GUESSED_AT_ONCE = 2**13
@@ -378,36 +378,3 @@ class TableModel(Model):
         tags.estimator_type = "density_estimator"
         tags.input_tags.allow_nan = True
         return tags
-
-
-def levels_among(kinds: ColumnTypes) -> list[Name]:
-    """The columns that are declared categorical."""
-    return (
-        [name for name, kind in kinds.items() if kind == "categorical"]
-        if isinstance(kinds, Mapping)
-        else []
-    )
-
-
-def in_memory(X: Any, sample_weight: Any, declared: Sequence[Name]) -> tuple[Any, Any]:
-    """As they are; or, for a path or data in parts, an excerpt with its weights."""
-    if isinstance(X, str | PurePath):
-        X = files.scan(X)
-    if is_dask(sample_weight):
-        X, (sample_weight,) = with_columns(X, {"(weight)": sample_weight})
-    return (
-        standing_in(parts_of(X), sample_weight, declared) if is_in_parts(X) else (X, sample_weight)
-    )
-
-
-def weighted_table(
-    X: Any, sample_weight: Any, declared: Sequence[Name] = ()
-) -> tuple[Table, Floats | None]:
-    """Training data without its rows of zero weight."""
-    X, sample_weight = in_memory(X, sample_weight, declared)
-    table = Table.of(X)
-    table.require_cells()
-    weights = check_weights(sample_weight, table.n_rows)
-    if weights is not None and not weights.all():
-        table, weights = Table(table.take(np.flatnonzero(weights))), weights[weights > 0]
-    return table, None if weights is None or (weights == 1).all() else weights

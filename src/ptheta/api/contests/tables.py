@@ -21,7 +21,8 @@ from ptheta.data.storage import Name
 from ptheta.data.table import Table
 from ptheta.fitting.plan import History
 from ptheta.fitting.sizing import bounded, held_out_folds, mean_and_error
-from ptheta.models.table_model import TableModel, levels_among, weighted_table
+from ptheta.models.table_model import TableModel
+from ptheta.models.training_table import levels_among, weighted_table
 
 Folds = list[tuple[Ints, Ints]]
 

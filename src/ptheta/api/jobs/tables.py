@@ -22,7 +22,8 @@ from ptheta.data.text import GAP_WORDS, is_text
 from ptheta.data.writing import write_table
 from ptheta.models.contract import Model
 from ptheta.models.in_parts import applied
-from ptheta.models.table_model import TableModel, weighted_table
+from ptheta.models.table_model import TableModel
+from ptheta.models.training_table import weighted_table
 
 
 def _labels(column_types: dict[Name, str] | None, target: Name) -> list[Name]:

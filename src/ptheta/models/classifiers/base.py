@@ -32,7 +32,8 @@ from ptheta.models.conditional import Conditional
 from ptheta.models.features import Features
 from ptheta.models.in_parts import totals
 from ptheta.models.mixtures.density import MixtureDensity
-from ptheta.models.table_model import TableModel, in_memory, levels_among
+from ptheta.models.table_model import TableModel
+from ptheta.models.training_table import in_memory, levels_among
 
 # Called with some rows and their log p(x, y) as a component matrix, which it may overwrite. The
 # rows' own terms, which no class changes, may be left out.

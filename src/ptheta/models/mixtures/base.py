@@ -29,7 +29,8 @@ from ptheta.models.mixtures.growing import grown
 from ptheta.models.mixtures.mixed_training import MixedRows, encoded_part
 from ptheta.models.mixtures.predictive import conditional_of
 from ptheta.models.mixtures.training import Training
-from ptheta.models.table_model import TableModel, levels_among, weighted_table
+from ptheta.models.table_model import TableModel
+from ptheta.models.training_table import levels_among, weighted_table
 
 Result = TypeVar("Result")
 

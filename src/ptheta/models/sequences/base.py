@@ -33,7 +33,7 @@ from ptheta.models.sequences.mistakes import refuses_lengths, tell_what_is_odd
 from ptheta.models.sequences.reading import positions_of, sequences_for, steps_of
 from ptheta.models.sequences.steps import Spans, Steps, totals
 from ptheta.models.sequences.writing import assembled
-from ptheta.models.table_model import levels_among
+from ptheta.models.training_table import levels_among
 
 
 class SequenceModel(Model):

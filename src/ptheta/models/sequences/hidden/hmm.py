@@ -38,7 +38,7 @@ from ptheta.models.sequences.lesson import Lesson
 from ptheta.models.sequences.mistakes import refuses_lengths
 from ptheta.models.sequences.reading import positions_of
 from ptheta.models.sequences.steps import Steps
-from ptheta.models.table_model import levels_among
+from ptheta.models.training_table import levels_among
 
 Result = TypeVar("Result")
 
