@@ -3,6 +3,7 @@
 import tracemalloc
 from collections.abc import Iterator
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -123,8 +124,8 @@ def defaults(data: Path | None) -> Iterator[Row]:
 
 
 def scores(data: Path | None) -> Iterator[Row]:
-    for n, d, k, _ in SHAPES[::2]:
-        rows = clusters(n, d, k, separation=4)
+    for (n, d, k, _), (name, separation) in product(SHAPES[::2], SEPARATIONS.items()):
+        rows = clusters(n, d, k, separation)
         peer = mixture.GaussianMixture(k, max_iter=2, random_state=0).fit(rows)
         model = ptheta.GaussianMixture.from_parameters(
             peer.weights_, peer.means_, peer.covariances_
@@ -135,7 +136,7 @@ def scores(data: Path | None) -> Iterator[Row]:
             "pomegranate": partial(other.log_probability, torch.tensor(rows).float()),
         }
         yield race(
-            f"score_samples, {_label(rows, k)}",
+            f"score_samples, {name}{_label(rows, k)}",
             partial(model.score_samples, rows),
             peers,
             _close,

@@ -102,3 +102,15 @@ def test_gaps_of_a_wide_table_follow_their_neighbours():
     gaps = np.isnan(ptheta.Independent().fit(rows).sample(300, random_state=0))
     assert 60 < gaps[:, 150].sum() < 140
     assert (gaps[:, 150] == gaps[:, 151]).all()
+
+
+@pytest.mark.parametrize("names", [["x", "n"], ["x", "n", "kind", "is_new"]])
+def test_a_record_is_a_frame_of_one_row(names):
+    rng = np.random.default_rng(0)
+    columns = {"x": rng.normal(size=90), "n": rng.integers(50, size=90)}
+    frame = pd.DataFrame(columns | {"kind": list("abc") * 30, "is_new": [True, False] * 45})[names]
+    model, whole = ptheta.Mixture(2, random_state=0).fit(frame), frame[:1].to_dict("records")[0]
+    for record in whole, *(whole | {name: gap} for name in names for gap in (None, np.nan)):
+        row = pd.DataFrame(record, index=[0])
+        assert model.score_samples(record) == model.score_samples(row)
+        pd.testing.assert_frame_equal(model.impute(record), model.impute(row))

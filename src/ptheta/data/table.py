@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import PurePath
+from types import NoneType
 from typing import Any
 
 import numpy as np
@@ -41,10 +42,15 @@ class Table:
     whole: Any = None
 
     def __init__(self, data: Any) -> None:
-        self.container, self.source = _recognise(data)
-        self.n_rows, n_columns = self.source.shape
         self._columns: dict[int, Raw] = {}
         self.names: tuple[Name, ...]
+        self._record = dict(data) if _is_record(data) else None
+        if self._record:
+            self.container, self.n_rows, self.names = "pandas", 1, tuple(self._record)
+            self._columns = dict(enumerate(map(_column_of, self._record.values())))
+            return
+        self.container, self.source = _recognise(data)
+        self.n_rows, n_columns = self.source.shape
         if self.container == "numpy":
             self.names = tuple(range(n_columns))
         elif self.container == "arrow":
@@ -57,6 +63,11 @@ class Table:
         if len(set(self.names)) < n_columns:
             repeated = Counter(self.names).most_common(1)[0][0]
             raise DataError(f"Two columns are named {repeated!r}. Give each its own name.")
+
+    @cached_property
+    def source(self) -> Any:
+        """Making a frame of one record takes longer than scoring it, so that waits until asked."""
+        return pd.DataFrame(self._record, index=[0])
 
     @classmethod
     def of(cls, data: Any) -> "Table":
@@ -76,6 +87,9 @@ class Table:
 
     def numeric_matrix(self) -> Array | None:
         """All the cells at once, where they are plain numbers. A gap is NaN."""
+        if self._record:
+            are_numbers = all(type(cell) in (int, float) for cell in self._record.values())
+            return np.array([list(self._record.values())]) if are_numbers else None
         if self.container == "pandas":
             kinds = set(self.source.dtypes.to_numpy())
             is_plain = all(isinstance(kind, np.dtype) and kind.kind in "iuf" for kind in kinds)
@@ -265,6 +279,19 @@ def _polars_series(name: str, raw: Raw, held: Storage) -> Any:
     return series.cast(
         polars.Enum(values.dictionary.to_pylist()) if held.dtype == "enum" else polars.Categorical
     )
+
+
+def _is_record(data: Any) -> bool:
+    def is_plain(cell: Any) -> bool:
+        return (
+            abs(cell) < 2**53 if type(cell) is int else type(cell) in (str, float, bool, NoneType)
+        )
+
+    return type(data) is dict and all(type(key) is str and is_plain(data[key]) for key in data)
+
+
+def _column_of(cell: str | float | None) -> Raw:
+    return np.array([cell]) if isinstance(cell, int | float) else pa.array([cell])
 
 
 def _plain_name(name: Any) -> Name:
