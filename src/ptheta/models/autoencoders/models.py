@@ -9,6 +9,7 @@ import numpy as np
 
 from ptheta.core import settings
 from ptheta.core.arrays import Array, Floats
+from ptheta.data.columns import Numbers
 from ptheta.data.encoding import Encoding
 from ptheta.data.inference import real_schema
 from ptheta.data.schema import Schema, Values
@@ -253,7 +254,11 @@ class VAE(_Autoencoding):
         return check_up_to("n_score_draws", self.n_score_draws, MOST_DRAWS)
 
     def _is_promising(self, schema: Schema) -> bool:
-        return len(schema.columns) >= _WIDE or n_bodies(schema) >= _WIDE / 2
+        scales = [own.scale for own in schema.columns if isinstance(own, Numbers)]
+        # Where many numbers have heaps, NADE's bins do better in a fraction of the time.
+        n_heaped = sum(scale.has_body and len(scale.heaps) > 1 for scale in scales)
+        is_wide = len(schema.columns) >= _WIDE or n_bodies(schema) >= _WIDE / 2
+        return is_wide and n_heaped < len(schema.columns) / 4
 
     @or_images
     def elbo(self, X: Any) -> Floats:
