@@ -146,8 +146,8 @@ class Numbers(Column):
 
     def read(self, raw: Raw) -> Array:
         if not isinstance(raw, np.ndarray):
-            was_text, raw = raw.type != pa.bool_(), read_values(raw, self.name, self.spelling)
-            if was_text and raw.type == pa.bool_() and self.kind != "binary":
+            was_boolean, raw = raw.type == pa.bool_(), read_values(raw, self.name, self.spelling)
+            if not was_boolean and raw.type == pa.bool_() and self.kind != "binary":
                 raise DataError(f"Column {self.name!r} should hold numbers, not true or false.")
             if raw.null_count == len(raw):
                 return np.full(len(raw), np.nan)

@@ -33,7 +33,8 @@ def match_name(name: Name, names: Sequence[Name]) -> int | None:
         raise SettingError(f"Expected the name of a column, not a {type(name).__name__}.")
     if name in names:
         return names.index(name)
-    found = [at for at, other in enumerate(names) if _loosely(other) == _loosely(name)]
+    loose = _loosely(name)
+    found = [at for at, other in enumerate(names) if _loosely(other) == loose]
     return found[0] if len(found) == 1 else None
 
 
@@ -125,21 +126,20 @@ class Schema:
 
     def read(self, table: Table, positions: Sequence[int | None]) -> Values:
         matrix = self._matrix_of(table)
-        return [
-            np.full(table.n_rows, np.nan)
-            if at is None
-            else matrix[:, at]
-            if matrix is not None and is_number
-            else column.read(table.column(at))
-            for column, at, is_number in zip(
-                self.columns, positions, self._are_numbers, strict=True
-            )
-        ]
+
+        def values(j: int, at: int | None) -> Array:
+            if at is None:
+                return np.full(table.n_rows, np.nan)
+            if matrix is not None and self._are_numbers[j]:
+                return matrix[:, at]
+            return self.columns[j].read(table.column(at))
+
+        return [values(j, at) for j, at in zip(range(len(self.columns)), positions, strict=True)]
 
     def _matrix_of(self, table: Table) -> Array | None:
         """All the cells, where they need no reading and that is quicker than each column's."""
         is_cheap = table.container == "numpy" or table.n_rows * len(table.names) <= _FEW_CELLS
-        is_likely = sum(self._are_numbers) >= len(self.columns) - 1
+        is_likely = sum(self._are_numbers) >= max(len(self.columns) - 1, 1)
         matrix = table.numeric_matrix() if is_cheap and is_likely else None
         return None if matrix is None or matrix.dtype == bool or np.isinf(matrix).any() else matrix
 
